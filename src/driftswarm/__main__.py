@@ -1,0 +1,5 @@
+"""`python -m driftswarm`."""
+
+from driftswarm.cli import main
+
+main()

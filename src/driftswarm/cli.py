@@ -1,0 +1,75 @@
+"""The `driftswarm` command."""
+
+# Each command imports what it needs, so that help and errors come quickly.
+# ruff: noqa: PLC0415
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from driftswarm.core.errors import StudyError
+from driftswarm.study.files import built_in_text, load_study
+
+app = typer.Typer(
+    help="Monte Carlo regret studies of a mutating swarm under drift.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def run(
+    study: Annotated[
+        Path | None, typer.Argument(help="A study file. Without one, the built-in study runs.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("results"),
+) -> None:
+    """Run a study, print its summary, and write its results and report."""
+    settings = load_study(study)
+
+    from driftswarm import running
+    from driftswarm.report.terminal import print_summary
+
+    print_summary(running.run(settings, out, progress=True))
+    typer.echo(f"\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def init(study: Annotated[Path, typer.Argument(help="The file to create.")]) -> None:
+    """Write a commented study file to start from."""
+    try:
+        with study.open("x", encoding="utf-8") as file:
+            file.write(built_in_text())
+    except OSError as error:
+        raise StudyError(f"Cannot create {study}: {error.strerror}. Choose another name.") from None
+    typer.echo(f"Wrote {study}. Edit it, then pass it to `driftswarm run`.")
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(help="The output folder of a run.")]) -> None:
+    """Print the summary again, and redraw the report from the stored results."""
+    from driftswarm.report.files import render
+    from driftswarm.report.terminal import print_summary
+    from driftswarm.study.folder import Folder
+
+    stored = Folder(folder)
+    results = stored.load()
+    with stored.claimed():
+        stored.write(render(results))
+    print_summary(results)
+    typer.echo(f"\nReport: {folder / 'report.html'}")
+
+
+def main() -> None:
+    """Run the command. Bad input exits 2, and a failure to write exits 1, with no traceback."""
+    warnings.formatwarning = lambda message, *_args, **_kwargs: f"Note: {message}\n"
+    try:
+        app(prog_name="driftswarm")
+    except (StudyError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, StudyError) else 1)

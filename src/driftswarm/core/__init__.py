@@ -1,0 +1,1 @@
+"""What every component stands on: declared fields, their checks, random draws and sums."""

@@ -1,0 +1,148 @@
+"""Components: frozen dataclasses that are pytrees, and whose fields declare the study schema."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+
+from driftswarm.core.errors import join
+
+if TYPE_CHECKING:
+    from driftswarm.core.validation import Checker
+
+Scalar: TypeAlias = float | jax.Array
+PyTree: TypeAlias = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Number:
+    """A real number and its range. It is a leaf, so it can be traced, swept and differentiated."""
+
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    optional: bool = False
+    probability: bool = False
+    """It sets the odds of a discrete event, so its pathwise derivative would be a wrong zero."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Count:
+    """A whole number and its range. It is static, because it fixes the shape of arrays."""
+
+    at_least: int
+    at_most: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """One of a few static values."""
+
+    options: tuple[object, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A nested component of the given family."""
+
+    family: type[Component]
+
+
+@dataclasses.dataclass(frozen=True)
+class NamedParts:
+    """Components of the given family, under names that the user chooses."""
+
+    family: type[Component]
+
+
+Spec: TypeAlias = Number | Count | Choice | Part | NamedParts
+
+
+def number(default: Any = dataclasses.MISSING, **limits: Any) -> Any:
+    """Declare a real-valued field, bounded by `at_least`, `above`, `at_most` or `below`."""
+    spec = Number(optional=default is None, **limits)
+    return dataclasses.field(default=default, metadata={"spec": spec})
+
+
+def count(default: Any = dataclasses.MISSING, *, at_least: int = 1, at_most: int = 10**9) -> Any:
+    """Declare a whole-number field. Each distinct value compiles its own program."""
+    spec = Count(at_least, at_most)
+    return dataclasses.field(default=default, metadata={"spec": spec, "static": True})
+
+
+def choice(default: object, *others: object) -> Any:
+    """Declare a field that holds `default` or one of `others`."""
+    spec = Choice((default, *others))
+    return dataclasses.field(default=default, metadata={"spec": spec, "static": True})
+
+
+def part(family: type[Any], default: Callable[[], Any] | None = None) -> Any:
+    """Declare a field that holds one component of `family`."""
+    return dataclasses.field(default_factory=default or family, metadata={"spec": Part(family)})
+
+
+def named_parts(family: type[Any], default: Callable[[], Mapping[str, Any]] = dict) -> Any:
+    """Declare a field that maps names to components of `family`."""
+    return dataclasses.field(default_factory=default, metadata={"spec": NamedParts(family)})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Component:
+    """The base of everything that a study is built from.
+
+    A subclass becomes a frozen, keyword-only dataclass and a pytree. Give it a `kind`, as in
+    `class Mine(Learner, kind="mine")`, and study files can name it.
+    """
+
+    kind: ClassVar[str | None] = None
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        cls.kind = kind
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        jax.tree_util.register_dataclass(cls)
+
+    def check(self, checker: Checker) -> None:
+        """Check whatever involves several fields. Each field's own range already holds."""
+
+    @classmethod
+    def kinds(cls) -> dict[str, type[Self]]:
+        """Every class of this family that a study file can name."""
+        found = {cls.kind: cls} if cls.kind and not inspect.isabstract(cls) else {}
+        for subclass in cls.__subclasses__():
+            found |= subclass.kinds()
+        return found
+
+    @classmethod
+    def specs(cls) -> dict[str, Spec | None]:
+        """Each field's declaration; None for a plain dataclass field, which goes unchecked."""
+        return {field.name: field.metadata.get("spec") for field in dataclasses.fields(cls)}
+
+    def with_fields(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with some fields set. Override it where setting one field clears another."""
+        return dataclasses.replace(self, **changes)
+
+
+C = TypeVar("C", bound=Component)
+
+
+def map_numbers(function: Callable[[Any, Number, str], Any], component: C, path: str = "") -> C:
+    """Apply `function(value, declaration, path)` to every number that is set in `component`."""
+    changes: dict[str, Any] = {}
+    for name, spec in component.specs().items():
+        value, where = getattr(component, name), join(path, name)
+        if isinstance(spec, Number) and value is not None:
+            changes[name] = function(value, spec, where)
+        elif isinstance(spec, Part):
+            changes[name] = map_numbers(function, value, where)
+        elif isinstance(spec, NamedParts):
+            changes[name] = {
+                label: map_numbers(function, item, join(where, label))
+                for label, item in value.items()
+            }
+    return dataclasses.replace(component, **changes)

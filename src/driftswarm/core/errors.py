@@ -1,0 +1,41 @@
+"""The one error that bad input raises, and the phrases its messages share."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class StudyError(ValueError):
+    """Bad input. The message names the key, the value and the fix."""
+
+
+def join(path: str, name: str) -> str:
+    """The dotted path of `name` inside `path`."""
+    return f"{path}.{name}" if path else name
+
+
+def bad_value(path: str, value: object, problem: str) -> StudyError:
+    """An error for a value that cannot stand at `path`; `problem` ends with the fix."""
+    shown = (
+        value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+    )
+    return StudyError(f"{path} = {_BRIEF.repr(shown)} {problem}")
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """The nearest of `choices` to a mistyped `name`, then all of them."""
+    known = list(choices)
+    if not known:
+        return "Remove it: nothing can be set there."
+    nearest = difflib.get_close_matches(str(name)[:100].lower(), known, n=1)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(known)}."
+
+
+def unknown_key(path: str, name: str, value: object, choices: Iterable[str]) -> StudyError:
+    """An error for a key that does not exist inside `path`."""
+    return bad_value(join(path, name), value, f"is an unknown key. {suggest(name, choices)}")
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80

@@ -1,0 +1,108 @@
+"""Helpers that keep control flow cheap and derivatives honest under JAX's transformations."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from driftswarm.core.component import Component, Number, map_numbers
+from driftswarm.core.errors import StudyError
+
+C = TypeVar("C", bound=Component)
+T = TypeVar("T")
+
+
+@jax.custom_batching.custom_vmap
+def batch_max(value: jax.Array) -> jax.Array:
+    """The largest element of `value`, across every enclosing `vmap` too.
+
+    A batched predicate turns `cond` into both branches and makes `while_loop` copy its whole
+    state. One taken from here is shared by the batch. It must only ever decide how much work is
+    done, never a result.
+    """
+    return jnp.max(value)
+
+
+@batch_max.def_vmap
+def _batch_max_rule(_size: int, _batched: list[bool], value: jax.Array) -> tuple[jax.Array, bool]:
+    return batch_max(value), False
+
+
+def materialised(tree: T) -> T:
+    """`tree`, computed once and stored.
+
+    Otherwise XLA's CPU compiler copies the computation into each consumer, and the merged loops
+    often fail to vectorise.
+    """
+    return jax.tree.map(jax.lax.optimization_barrier, tree)  # type: ignore[no-any-return]
+
+
+def scan_rows(step: Callable[[T, Any], tuple[T, Any]], state: T, rows: Any) -> tuple[T, Any]:
+    """`lax.scan`, with each row fetched once and no transposed copy of `rows` under `vmap`."""
+
+    def indexed(carry: tuple[jax.Array, T], _: None) -> tuple[tuple[jax.Array, T], Any]:
+        index, state = carry
+        state, output = step(state, materialised(take_row(rows, index)))
+        return (index + 1, state), output
+
+    length = len(jax.tree.leaves(rows)[0])
+    (_, state), outputs = jax.lax.scan(indexed, (jnp.int32(0), state), length=length)
+    return state, outputs
+
+
+def take_row(rows: T, index: jax.Array) -> T:
+    """Row `index` of every array in `rows`."""
+    take = functools.partial(
+        jax.lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False
+    )
+    return jax.tree.map(take, rows)  # type: ignore[no-any-return]
+
+
+def varying_like(tree: T, flag: jax.Array) -> T:
+    """`tree`, marked as differing wherever `flag` does.
+
+    `shard_map` refuses a loop whose state starts the same on all devices and then differs.
+    """
+    return jax.tree.map(lambda leaf: jnp.where(flag, leaf, leaf), tree)  # type: ignore[no-any-return]
+
+
+def working_numbers(component: C) -> C:
+    """`component` with its numbers as arrays of the working precision, safe to differentiate."""
+
+    def convert(value: Any, spec: Number, path: str) -> jax.Array:
+        array = jnp.asarray(value, float)
+        return _without_derivative(path, array) if spec.probability else array
+
+    return map_numbers(convert, component)
+
+
+def safe_divide(numerator: Any, denominator: Any) -> jax.Array:
+    """The quotient, or 0 where `denominator` is 0, with finite derivatives there."""
+    zero = denominator == 0
+    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+def safe_sqrt(value: Any) -> jax.Array:
+    """The square root, with a derivative of 0 at 0 in place of infinity."""
+    zero = value == 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, value)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _without_derivative(_path: str, value: jax.Array) -> jax.Array:
+    return value
+
+
+def _refuse_derivative(path: str, primals: Any, tangents: Any) -> Any:
+    if not isinstance(tangents[0], SymbolicZero):
+        raise StudyError(
+            f"{path} cannot be differentiated along one run: it sets the odds of discrete events, "
+            "so the derivative would be a wrong 0. Hold it fixed, or sweep it."
+        )
+    return primals[0], tangents[0]
+
+
+_without_derivative.defjvp(_refuse_derivative, symbolic_zeros=True)

@@ -1,0 +1,122 @@
+"""Checks on components, shared by study files and the Python API."""
+
+import dataclasses
+import operator
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.core.component import Choice, Component, Count, NamedParts, Number, Part, Spec
+from driftswarm.core.errors import bad_value, join, suggest
+
+LONGEST_NAME = 60
+_BOUNDS = {
+    "at_least": operator.ge,
+    "above": operator.gt,
+    "at_most": operator.le,
+    "below": operator.lt,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Checker:
+    """Raises on a condition that is known to fail, and collects those that are traced."""
+
+    path: str = ""
+    traced: list[jax.Array] = dataclasses.field(default_factory=list)
+
+    def at(self, name: str) -> "Checker":
+        """The checker for the part called `name`."""
+        return Checker(join(self.path, name), self.traced)
+
+    def require(self, condition: Any, name: str, value: object, problem: str) -> None:
+        """Demand `condition` of field `name`. `problem` follows "name = value", with the fix."""
+        if isinstance(condition, jax.core.Tracer):
+            self.traced.append(jnp.asarray(condition))
+        elif not condition:
+            # Under `grad` alone a value is a tracer, yet comparisons with it are concrete.
+            known = value.to_concrete_value() if isinstance(value, jax.core.Tracer) else value
+            raise bad_value(join(self.path, name), known, problem)
+
+
+def validate(component: Component, path: str = "") -> jax.Array | bool:
+    """Raise `StudyError` for any bad value in `component`.
+
+    A traced value cannot raise, so the result says whether all of those are in range.
+    """
+    checker = Checker(path)
+    _check_component(checker, component)
+    return jnp.stack(checker.traced).all() if checker.traced else True
+
+
+def check_field(checker: Checker, name: str, value: Any, spec: Spec | None) -> None:
+    """Check one value against its declaration."""
+    match spec:
+        case Number() if not (value is None and spec.optional):
+            _check_number(checker, name, value, spec)
+        case Count(at_least, at_most):
+            wanted = f"a whole number from {at_least:,} to {at_most:,}"
+            traced = isinstance(value, jax.core.Tracer)
+            checker.require(not traced, name, "<traced>", "fixes a shape. Pass a Python int.")
+            whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+            checker.require(whole, name, value, f"has the wrong type. Use {wanted}.")
+            in_range = at_least <= value <= at_most
+            checker.require(in_range, name, value, f"is out of range. Use {wanted}.")
+        case Choice(options):
+            known = any(type(value) is type(option) and value == option for option in options)
+            spelled = (str(option).lower() for option in options)
+            checker.require(known, name, value, f"is not an option. {suggest(value, spelled)}")
+        case Part(family):
+            examples = ", ".join(f"{cls.__name__}()" for cls in family.kinds().values())
+            wanted = f"Use {examples or family.__name__ + '()'}, or an instance of a subclass."
+            checker.require(isinstance(value, family), name, value, f"has the wrong type. {wanted}")
+            _check_component(checker.at(name), value)
+        case NamedParts(family):
+            wanted = f"Use a dict from names to {family.__name__} instances."
+            checker.require(isinstance(value, dict), name, value, f"has the wrong type. {wanted}")
+            check_names(checker, name, value)
+            for label, item in value.items():
+                checker.require("." not in label, name, label, "has a dot. Use a name without.")
+                check_field(checker.at(name), label, item, Part(family))
+
+
+def check_names(checker: Checker, name: str, named: Mapping[Any, Any]) -> None:
+    """Check names that the user chose, which end up in tables and legends."""
+    for label in named:
+        printable = isinstance(label, str) and label.isprintable() and label.strip()
+        checker.require(
+            printable and len(label) <= LONGEST_NAME,
+            name,
+            label,
+            f"cannot be a name. Use 1 to {LONGEST_NAME} printable characters.",
+        )
+
+
+def _check_component(checker: Checker, component: Component) -> None:
+    for name, spec in component.specs().items():
+        check_field(checker, name, getattr(component, name), spec)
+    component.check(checker)
+
+
+def _check_number(checker: Checker, name: str, value: Any, spec: Number) -> None:
+    bounds = {word: getattr(spec, word) for word in _BOUNDS if getattr(spec, word) is not None}
+    limits = " and ".join(f"{word.replace('_', ' ')} {bound:g}" for word, bound in bounds.items())
+    fix = f"Use a finite number that is {limits}." if limits else "Use a finite number."
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        real = jnp.isdtype(value.dtype, ("integral", "real floating"))
+        single = f"Use one number, and jax.vmap or a sweep for several. {fix}"
+        checker.require(value.ndim == 0, name, value, f"has the wrong type. {single}")
+    else:
+        real = isinstance(value, int | float) and not isinstance(value, bool)
+    checker.require(real, name, value, f"has the wrong type. {fix}")
+    if isinstance(value, jax.core.Tracer):
+        checker.require(jnp.isfinite(value), name, value, f"is not finite. {fix}")
+    else:
+        value = value.item() if hasattr(value, "item") else value
+        checker.require(abs(value) <= sys.float_info.max, name, value, f"is not finite. {fix}")
+    for word, bound in bounds.items():
+        checker.require(_BOUNDS[word](value, bound), name, value, f"is out of range. {fix}")

@@ -1,0 +1,1 @@
+"""Online learners: the swarm's base, and the baselines beside it."""

@@ -1,0 +1,61 @@
+"""The least regret that any deployable predictor could have."""
+
+from typing import ClassVar, NoReturn
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.core.component import PyTree, Scalar
+from driftswarm.core.errors import StudyError
+from driftswarm.learners.kalman import Belief
+from driftswarm.learners.learner import Learner, Observation
+from driftswarm.world.environment import Environment
+
+
+class Floor(Learner, kind="floor"):
+    """Hindsight: a Kalman filter told the true prior, noise, jump size and change points.
+
+    It is the Bayes predictor given more than any deployable one knows, so none has lower
+    expected regret.
+    """
+
+    hindsight: ClassVar[bool] = True
+
+    def told(self, environment: Environment) -> Learner:
+        return _InformedFilter(
+            prior_variance=environment.initial_scale**2,
+            noise_variance=environment.noise**2,
+            jump_variance=environment.drift.jump_variance,
+        )
+
+    def init(self, params: PyTree) -> NoReturn:
+        raise _untold()
+
+    def params(self, state: PyTree) -> NoReturn:
+        raise _untold()
+
+    def update(self, state: PyTree, observation: Observation) -> NoReturn:
+        raise _untold()
+
+
+class _InformedFilter(Learner):
+    hindsight: ClassVar[bool] = True
+    prior_variance: Scalar
+    noise_variance: Scalar
+    jump_variance: Scalar
+
+    def init(self, params: jax.Array) -> Belief:
+        return Belief.prior(params, self.prior_variance)
+
+    def params(self, state: Belief) -> jax.Array:
+        return state.mean.total
+
+    def reveal(self, state: Belief, changed: jax.Array) -> Belief:
+        return state.widened(jnp.where(changed, self.jump_variance, 0))
+
+    def update(self, state: Belief, observation: Observation) -> Belief:
+        return state.observed(observation.x, observation.y, self.noise_variance)
+
+
+def _untold() -> StudyError:
+    return StudyError("Floor needs the true world, so it runs only in a simulation. Use Kalman.")

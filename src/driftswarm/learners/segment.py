@@ -1,0 +1,44 @@
+"""Least squares that restarts at the true change points."""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.core.component import Scalar, number
+from driftswarm.core.sums import RunningSum, sum_last
+from driftswarm.learners.learner import Learner, Observation
+from driftswarm.learners.normal_equations import empty_sums, products, ridge_fit
+
+
+class SegmentState(NamedTuple):
+    """The current fit, the fit held when the segment began, and sums of residuals from that."""
+
+    fit: jax.Array
+    centre: jax.Array
+    sums: RunningSum
+
+
+class Segment(Learner, kind="segment"):
+    """Hindsight: ERM since the last change point, with `ridge` centred on the fit held then.
+
+    It hears of a change after that round is scored, and that round's data opens the new segment.
+    """
+
+    hindsight: ClassVar[bool] = True
+    ridge: Scalar = number(1.0, at_least=0)
+
+    def init(self, params: jax.Array) -> SegmentState:
+        return SegmentState(params, params, empty_sums(len(params)))
+
+    def params(self, state: SegmentState) -> jax.Array:
+        return state.fit
+
+    def reveal(self, state: SegmentState, changed: jax.Array) -> SegmentState:
+        centre = jnp.where(changed, state.fit, state.centre)
+        return SegmentState(state.fit, centre, state.sums.cleared_if(changed))
+
+    def update(self, state: SegmentState, observation: Observation) -> SegmentState:
+        residual = observation.y - sum_last(state.centre * observation.x)
+        sums = state.sums.add(products(observation.x, residual))
+        return SegmentState(state.centre + ridge_fit(sums.total, self.ridge), state.centre, sums)

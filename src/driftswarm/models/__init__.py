@@ -1,0 +1,1 @@
+"""Hypothesis classes, losses and population risk."""

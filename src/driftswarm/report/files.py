@@ -1,0 +1,84 @@
+"""The files that are drawn from a study's results: the table, the figures and the page."""
+
+import base64
+import functools
+import io
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jinja2
+import xarray as xr
+from matplotlib.figure import Figure
+
+from driftswarm.report import plot, wording
+from driftswarm.study.comparison import summary
+from driftswarm.study.results import sweep_axes
+
+PAGE, TABLE = "report.html", "summary.csv"
+_FORMATS: dict[str, dict[str, Any]] = {
+    "png": {"dpi": 200},
+    "pdf": {"metadata": {"CreationDate": None}},  # so that redrawing gives the same bytes
+}
+
+
+class Chart(NamedTuple):
+    """One figure of the report."""
+
+    name: str
+    caption: str
+    draw: Callable[..., Any]
+
+
+def charts(axes: Iterable[str]) -> list[Chart]:
+    """The figures of a study that sweeps `axes`."""
+    sweeps = (
+        Chart(
+            f"sweep-{n}", f"Final regret against {axis}.", functools.partial(plot.sweep, axis=axis)
+        )
+        for n, axis in enumerate(axes, 1)
+    )
+    return [
+        *sweeps,
+        Chart("regret", "Regret over time.", plot.regret),
+        Chart("recovery", "Recovery after a change point, which is round 0.", plot.recovery),
+    ]
+
+
+def file_names(axes: Iterable[str]) -> list[str]:
+    """The names that `render` will use."""
+    return [TABLE, PAGE, *(f"{chart.name}.{form}" for chart in charts(axes) for form in _FORMATS)]
+
+
+def render(results: xr.Dataset) -> dict[str, bytes]:
+    """Each file's name and content."""
+    files, figures = {TABLE: _table(results)}, []
+    for chart in charts(sweep_axes(results)):
+        figure = Figure(figsize=plot.FIGURE_SIZE, layout="constrained")
+        chart.draw(results, ax=figure.add_subplot())
+        for form, options in _FORMATS.items():
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=form, **options)
+            files[f"{chart.name}.{form}"] = buffer.getvalue()
+        figures.append((chart.caption, base64.b64encode(files[f"{chart.name}.png"]).decode()))
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("driftswarm", "report"), autoescape=True
+    )
+    page = templates.get_template("page.html").render(
+        headline=wording.headline(results),
+        verdict=wording.verdict(results),
+        columns=wording.COLUMNS,
+        sections=wording.sections(results),
+        hindsight_note=wording.HINDSIGHT_NOTE,
+        figures=figures,
+        study=json.dumps(json.loads(results.attrs["study"]), indent=2, ensure_ascii=False),
+        attrs=results.attrs,
+    )
+    return files | {PAGE: page.encode()}
+
+
+def _table(results: xr.Dataset) -> bytes:
+    # A spreadsheet would run a name that starts like a formula.
+    table = summary(results).replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
+    return table.to_csv(index=False, lineterminator="\n").encode()

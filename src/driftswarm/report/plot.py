@@ -1,0 +1,152 @@
+"""The report's figures, each drawn on the caller's own axes if given.
+
+A sweep is shown at the middle of each axis that the figure does not span. To see another point,
+select it first: `plot.regret(results.sel({"swarm.size": 64}))`. Bands are 95% intervals of the
+mean. Hindsight is dashed and labelled.
+"""
+
+import json
+import textwrap
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from driftswarm.core.errors import StudyError, bad_value, suggest
+from driftswarm.report.wording import marked, point_name, value_name
+from driftswarm.study.comparison import critical_value
+from driftswarm.study.results import sweep_axes
+
+__all__ = ["recovery", "regret", "sweep"]
+
+FIGURE_SIZE = (7.2, 4.2)
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
+_MEMBER_COLOURS = {"base": "#000000", "mean_member": "#AAAAAA", "best_member": "#666666"}
+_WIDE_RANGE = 20  # values that span more than this factor get a logarithmic axis
+
+
+def regret(results: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """Mean cumulative regret over time."""
+    point, ax = _at_middle(results), _axes(ax)
+    _draw(ax, point, point["time"].values, point["regret"], point["regret_se"])
+    _scale_y(ax, point["regret"])
+    ax.set(xlabel="Round", ylabel="Cumulative regret")
+    return ax
+
+
+def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) -> Axes:
+    """Mean final regret against one swept `axis`, by default the first."""
+    axes = sweep_axes(results)
+    if not axes:
+        raise StudyError(
+            "These results have no sweep. Use plot.regret, or add an axis to the study."
+        )
+    if axis is not None and axis not in axes:
+        raise bad_value("axis", axis, f"is not swept. {suggest(axis, axes)}")
+    axis = axis or axes[0]
+    line, ax = _at_middle(results, but=axis).isel(time=-1), _axes(ax)
+    numeric = line[axis].dtype.kind in "fiu"
+    line = line.sortby(axis) if numeric else line
+    x = line[axis].values if numeric else np.arange(line.sizes[axis])
+    _draw(ax, line, x, line["regret"], line["regret_se"], marker="o", joined=numeric)
+    if not numeric:
+        ax.set_xticks(x, [_literal(value_name(label)) for label in line[axis].values])
+        ax.set_xlim(-0.5, len(x) - 0.5)
+    elif x[0] > 0 and x[-1] >= _WIDE_RANGE * x[0]:
+        ax.set_xscale("log")
+    _scale_y(ax, line["regret"])
+    ax.set(xlabel=_literal(axis), ylabel=f"Regret after round {int(line['time']):,}")
+    return ax
+
+
+def recovery(results: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """Mean excess risk against the number of rounds since the latest change point."""
+    point, ax = _at_middle(results), _axes(ax)
+    ax.set(xlabel="Rounds since the change point", ylabel="Excess risk per round")
+    # Ages that few segments reach would show only noise.
+    counts = point["age_count"]
+    point = point.isel(age=(counts > 0.05 * counts[0]).values)
+    if not point.sizes["age"]:
+        ax.text(0.5, 0.5, "No change points", ha="center", va="center", transform=ax.transAxes)
+        return ax
+    ages = point["age"].values
+    _draw(ax, point, ages, point["excess_by_age"], point["excess_by_age_se"])
+    _scale_y(ax, point["excess_by_age"])
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # noqa: PLC0415  (it picks a backend, which a report must not)
+
+    return pyplot.figure(figsize=FIGURE_SIZE, layout="constrained").add_subplot()
+
+
+def _at_middle(results: xr.Dataset, but: str | None = None) -> xr.Dataset:
+    held = [axis for axis in sweep_axes(results) if axis != but]
+    return results.isel({axis: (results.sizes[axis] - 1) // 2 for axis in held})
+
+
+def _draw(
+    ax: Axes,
+    results: xr.Dataset,
+    x: Any,
+    means: xr.DataArray,
+    errors: xr.DataArray,
+    *,
+    marker: str | None = None,
+    joined: bool = True,
+) -> None:
+    reach, lines, labels = critical_value(results.sizes["run"]), [], []
+    names = results["predictor"].values.tolist()
+    others = [name for name in names if name not in _MEMBER_COLOURS]
+    palette = _COLOURS if len(others) <= len(_COLOURS) else mpl.color_sequences["tab20"]
+    colours = {name: palette[n % len(palette)] for n, name in enumerate(others)} | _MEMBER_COLOURS
+    for place, name in enumerate(names):
+        mean, error = (values.sel(predictor=name).values for values in (means, errors))
+        mean, half = np.where(np.isfinite(mean), mean, np.nan), reach * error
+        deployable = bool(results["deployable"][place])
+        style: dict[str, Any] = {"color": colours[name], "linewidth": 1.6, "markersize": 4}
+        style |= {"marker": marker or ("o" if len(x) == 1 else None)}
+        style |= {} if deployable else {"linestyle": "--", "markerfacecolor": "white"}
+        if joined and len(x) > 1:
+            ax.fill_between(
+                x, mean - half, mean + half, color=colours[name], alpha=0.2, linewidth=0
+            )
+            lines += ax.plot(x, mean, **style)
+        else:
+            style["linestyle"] = "none"
+            dodged = x + (0 if joined else 0.5 * ((place + 0.5) / len(names) - 0.5))
+            ax.vlines(dodged, mean - half, mean + half, color=colours[name])
+            lines += ax.plot(dodged, mean, **style)
+        diverged = ", diverged" if results["diverged"][..., place].any() else ""
+        labels.append(_literal(marked(name, deployable)) + diverged)
+        lines[-1].set_label(labels[-1])
+    ax.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(alpha=0.25, linewidth=0.5)
+    swept = json.loads(results.attrs["study"])["sweep"]
+    held = {
+        path: results[path].item()
+        for path in swept
+        if path in results.coords and not results[path].ndim
+    }
+    ax.set_title(_literal(textwrap.fill(point_name(held), 70)), loc="left", fontsize="medium")
+
+
+def _scale_y(ax: Axes, values: xr.DataArray) -> None:
+    shown = values.values[np.isfinite(values.values)]
+    if len(shown) and shown.min() > 0 and shown.max() >= _WIDE_RANGE / 2 * shown.min():
+        ax.set_yscale("log")
+        ax.set_ylim(shown.min() / 2, shown.max() * 1.4)
+    else:
+        ax.set_ylim(bottom=0)
+
+
+def _literal(text: str) -> str:
+    """Matplotlib would read text between dollar signs as mathematics."""
+    return text.replace("$", r"\$")

@@ -1,0 +1,36 @@
+"""The summary as the command line prints it."""
+
+import sys
+
+import xarray as xr
+from rich.cells import cell_len
+from rich.console import Console
+
+from driftswarm.report.wording import COLUMNS, HINDSIGHT_NOTE, headline, sections, verdict
+
+
+def print_summary(results: xr.Dataset) -> None:
+    """Print the table and the verdict to standard output."""
+    # Names are the user's text, not markup; and a pipe has no width to cut numbers down to.
+    width = None if sys.stdout.isatty() else 10_000
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    parts = sections(results)
+    rows = [COLUMNS, *(row for part in parts for row in part.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def print_row(row: tuple[str, ...], style: str | None = None) -> None:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        numbers = (gap + cell for gap, cell in zip(gaps[1:-1], row[1:-1], strict=True))
+        line = "  ".join(["", row[0] + gaps[0], *numbers, row[-1]])
+        console.print(line.rstrip(), style=style, soft_wrap=True)
+
+    console.print(headline(results), end="\n\n")
+    print_row(COLUMNS, "bold")
+    for part in parts:
+        if part.title:
+            console.print(part.title, style="bold")
+        for row in part.rows:
+            print_row(row, "dim" if "hindsight" in row[-1] else None)
+    console.print(f"\n{HINDSIGHT_NOTE}\n")
+    for sentence in verdict(results):
+        console.print(sentence, style="bold")

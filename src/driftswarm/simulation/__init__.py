@@ -1,0 +1,1 @@
+"""The scan that joins a world to its predictors, and what it records."""

@@ -1,0 +1,108 @@
+"""The bookkeeping that builds a trajectory in memory that does not grow with its length."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.core.component import PyTree
+from driftswarm.core.sums import RunningSum
+from driftswarm.core.tracing import scan_rows
+from driftswarm.simulation.trajectory import AGES
+
+_TOO_OLD = int(AGES[-1]) + 1
+_SLOT_OF_AGE = np.full(_TOO_OLD + 1, len(AGES), np.int32)
+_SLOT_OF_AGE[AGES] = range(len(AGES))
+_Carry = tuple[jax.Array, jax.Array]
+
+
+class Tally(NamedTuple):
+    """Running totals over every round, recorded or not."""
+
+    regret: RunningSum
+    wins: jax.Array
+    age: jax.Array
+    age_counts: jax.Array
+    age_totals: RunningSum
+
+    @staticmethod
+    def empty(predictors: int) -> "Tally":
+        """The totals before any round."""
+        return Tally(
+            regret=RunningSum.zeros((predictors,)),
+            wins=jnp.int32(0),
+            age=jnp.int32(_TOO_OLD),
+            age_counts=jnp.zeros(len(AGES), jnp.int32),
+            age_totals=RunningSum.zeros((len(AGES) * predictors,)),
+        )
+
+    def add(
+        self, played: jax.Array, excess: jax.Array, changed: jax.Array, won: jax.Array
+    ) -> tuple["Tally", jax.Array]:
+        """Count those of some consecutive rounds that were `played`; give the regret after each."""
+        excess = jnp.where(played[:, None], excess, 0)
+
+        def step(carry: _Carry, row: tuple[jax.Array, jax.Array]) -> tuple[_Carry, _Carry]:
+            age = jnp.where(row[1], 0, jnp.minimum(carry[1] + 1, _TOO_OLD))
+            return ((carry[0] + row[0], age),) * 2
+
+        _, (accrued, ages) = scan_rows(step, (self.regret.lost, self.age), (excess, changed))
+        slots = jnp.asarray(_SLOT_OF_AGE)[jnp.where(played, ages, _TOO_OLD)]
+        by_age = jnp.zeros((len(AGES), excess.shape[1])).at[slots].add(excess, mode="drop")
+        tally = Tally(
+            regret=self.regret.add(accrued[-1] - self.regret.lost),
+            wins=self.wins + jnp.sum(played & changed & won, dtype=jnp.int32),
+            age=ages[-1],
+            age_counts=self.age_counts.at[slots].add(1, mode="drop"),
+            age_totals=self.age_totals.add(by_age.ravel()),
+        )
+        return tally, self.regret.total[None] + accrued
+
+
+@dataclasses.dataclass(frozen=True)
+class Thinning:
+    """Keeps rounds `every`, 2·`every`, ... and the last of `steps`, `batch` rounds at a time."""
+
+    steps: int
+    every: int
+    batch: int
+
+    @property
+    def length(self) -> int:
+        """How many rounds are kept."""
+        return -(-self.steps // self.every)
+
+    @property
+    def time(self) -> jax.Array:
+        """The kept rounds, counted from 1."""
+        return self._round_of(jnp.arange(self.length, dtype=jnp.int32))
+
+    def allocate(self, row: PyTree) -> PyTree:
+        """Room for the whole run, given the shapes of one `row`."""
+        length = self.length + self._slots_per_batch
+        return jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape), leaf.dtype), row)
+
+    def write(self, kept: PyTree, played: jax.Array, rows: PyTree) -> PyTree:
+        """Store the `rows` to keep, from the batch that follows `played` rounds."""
+        # A slot whose round is still to come gets a stand-in, which a later batch overwrites.
+        first = played // self.every
+        slots = first + jnp.arange(self._slots_per_batch, dtype=jnp.int32)
+        picks = jnp.minimum(self._round_of(slots) - played, self.batch) - 1
+        return jax.tree.map(
+            lambda store, leaf: jax.lax.dynamic_update_slice_in_dim(store, leaf[picks], first, 0),
+            kept,
+            rows,
+        )
+
+    def trim(self, kept: PyTree) -> PyTree:
+        """`kept` without the spare room at its end."""
+        return jax.tree.map(lambda store: store[: self.length], kept)
+
+    @property
+    def _slots_per_batch(self) -> int:
+        return min(self.batch, (self.batch - 1) // self.every + 2)
+
+    def _round_of(self, slots: jax.Array) -> jax.Array:
+        return jnp.minimum(jnp.minimum(slots + 1, self.length) * self.every, self.steps)

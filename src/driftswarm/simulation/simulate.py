@@ -1,0 +1,84 @@
+"""`simulate`, the entry point for one run, and the keys that name a study's runs."""
+
+import functools
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.core import draws
+from driftswarm.core.component import Choice, Count
+from driftswarm.core.errors import StudyError
+from driftswarm.core.tracing import working_numbers
+from driftswarm.core.validation import Checker, check_field, validate
+from driftswarm.simulation.engine import Recording, Run
+from driftswarm.simulation.simulation import Simulation
+from driftswarm.simulation.trajectory import Trajectory
+
+MOST_STEPS = 10**9
+MOST_RUNS = 10**9
+LARGEST_SEED = 2**63 - 1
+_RECORDS = Choice(("weights", "members", "truth", "data"))
+
+
+def simulate(
+    simulation: Simulation,
+    key: jax.Array,
+    steps: int,
+    *,
+    record: str | Iterable[str] = (),
+    every: int = 1,
+) -> Trajectory:
+    """Play one run. The function is pure, so it can be jitted, vmapped and differentiated.
+
+    It works in float32, or in float64 under `jax.enable_x64`. A number that is out of range raises
+    `StudyError`. A traced one cannot raise, so it turns the run's real-valued results to NaN.
+
+    Args:
+        simulation: The world and its predictors.
+        key: A JAX key. `run_key(seed, run)` replays one run of a study.
+        steps: The number of rounds.
+        record: What else to keep: any of "weights", "members", "truth" and "data".
+        every: Keep every so many rounds, and the last. Totals still count all rounds.
+
+    >>> trajectory = simulate(Simulation(), jax.random.key(0), steps=250, every=100)
+    >>> trajectory.time.tolist(), sorted(trajectory.regret)
+    ([100, 200, 250], ['base', 'best_member', 'hedge', 'mean_member'])
+    """
+    if not isinstance(simulation, Simulation):
+        kind = type(simulation).__name__
+        raise StudyError(f"simulate takes a Simulation, such as study.simulation, not a {kind}.")
+    in_range = validate(simulation)
+    checker, records = Checker(), [record] if isinstance(record, str) else list(record)
+    check_field(checker, "steps", steps, Count(1, MOST_STEPS))
+    check_field(checker, "every", every, Count(1, MOST_STEPS))
+    for name in records:
+        check_field(checker, "record", name, _RECORDS)
+    recording = Recording(int(steps), int(every), frozenset(records))
+    trajectory: Trajectory = _play(working_numbers(simulation), draws.checked_key(key), recording)
+    if in_range is True:
+        return trajectory
+    poison = jnp.where(in_range, 1, jnp.nan)
+    return jax.tree.map(  # type: ignore[no-any-return]
+        lambda leaf: leaf * poison if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, trajectory
+    )
+
+
+@functools.partial(jax.jit, static_argnames="recording")
+def _play(simulation: Simulation, key: jax.Array, recording: Recording) -> Trajectory:
+    run = Run(simulation, key, recording)
+    return run.trajectory(run.advance(run.start(), 0, recording.stretches))
+
+
+def run_key(seed: int, run: int | jax.Array) -> jax.Array:
+    """The key of run number `run`, from 0, in a study with this `seed`; an array gives many."""
+    check_field(Checker(), "seed", seed, Count(0, LARGEST_SEED))
+    if not isinstance(run, jax.Array | np.ndarray):
+        check_field(Checker(), "run", run, Count(0, MOST_RUNS))
+    return draws.as_key(draws.words(seed_words(seed), 0, run))
+
+
+def seed_words(seed: int) -> jax.Array:
+    """A seed as a raw key, the same in either precision."""
+    return jnp.asarray(np.array(divmod(seed, 2**32), np.uint32))

@@ -1,0 +1,84 @@
+"""A simulation: one world, and everything that tries to predict it."""
+
+import dataclasses
+
+from driftswarm.core.component import Component, named_parts, part
+from driftswarm.core.validation import Checker
+from driftswarm.learners.erm import ERM
+from driftswarm.learners.learner import Learner
+from driftswarm.models.linear import Linear
+from driftswarm.models.losses import Loss, Squared
+from driftswarm.models.model import Model
+from driftswarm.swarm.ensemble import Ensemble
+from driftswarm.swarm.swarm import Swarm
+from driftswarm.synthesis.hedge import Hedge
+from driftswarm.synthesis.rule import Rule
+from driftswarm.world.environment import Environment
+
+MEMBER_PREDICTORS = ("base", "mean_member", "best_member")
+MOST_PREDICTORS = 64
+
+
+class Simulation(Component):
+    """An `environment`, a swarm around `learner`, its `synthesis` rules, and `baselines`."""
+
+    environment: Environment = part(Environment)
+    model: Model = part(Model, Linear)
+    loss: Loss = part(Loss, Squared)
+    learner: Learner = part(Learner, ERM)
+    swarm: Swarm = part(Swarm)
+    synthesis: dict[str, Rule] = named_parts(Rule, lambda: {"hedge": Hedge()})
+    baselines: dict[str, Learner] = named_parts(Learner)
+
+    @property
+    def deployable(self) -> dict[str, bool]:
+        """Every predictor's name, and whether it does without hindsight."""
+        honest_base = not self.learner.hindsight
+        return {
+            **dict.fromkeys(("base", *self.synthesis, "mean_member"), honest_base),
+            **{name: not learner.hindsight for name, learner in self.baselines.items()},
+            "best_member": False,
+        }
+
+    @property
+    def parameter_count(self) -> int:
+        """p, the number of coefficients that can mutate."""
+        return self.model.parameter_count(self.environment.features)
+
+    def check(self, checker: Checker) -> None:
+        self.swarm.check_against(checker.at("swarm"), self.parameter_count)
+        ratio = self.swarm.mutation.drift_ratio
+        if ratio is not None:
+            variance = self.environment.drift.variance_per_round
+            checker.require(
+                (variance > 0) & (variance < float("inf")),
+                "swarm.mutation.drift_ratio",
+                ratio,
+                "needs drift of finite, positive variance, which environment.drift does not have. "
+                "Set swarm.mutation.scale instead.",
+            )
+        taken = set(MEMBER_PREDICTORS)
+        for group in ("synthesis", "baselines"):
+            for name in getattr(self, group):
+                checker.require(name not in taken, group, name, "is a name in use. Choose another.")
+                taken.add(name)
+                room = len(taken) <= MOST_PREDICTORS
+                checker.require(
+                    room, group, name, f"is past the limit of {MOST_PREDICTORS} predictors."
+                )
+
+    def ensemble(self) -> Ensemble:
+        """The swarm as an online predictor, with any `drift_ratio` turned into a scale."""
+        variance = self.parameter_count * self.environment.drift.variance_per_round
+        mutation = self.swarm.mutation.matched_to(variance)
+        return Ensemble(
+            model=self.model,
+            loss=self.loss,
+            learner=self.briefed(self.learner),
+            swarm=dataclasses.replace(self.swarm, mutation=mutation),
+            synthesis=self.synthesis,
+        )
+
+    def briefed(self, learner: Learner) -> Learner:
+        """`learner` ready to run. Only a hindsight learner is told about the world."""
+        return learner.told(self.environment) if learner.hindsight else learner

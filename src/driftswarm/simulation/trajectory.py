@@ -1,0 +1,52 @@
+"""What a run returns."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from driftswarm.core.component import PyTree
+
+AGES = np.array([*range(16), *(step << octave for octave in range(2, 10) for step in (4, 5, 6, 7))])
+"""The numbers of rounds since a change point at which recovery is measured."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Trajectory:
+    """One run. Dicts are keyed by predictor, and arrays over time have a row for each of `time`."""
+
+    time: jax.Array
+    """The recorded rounds, counted from 1. The last is always the final round."""
+    regret: dict[str, jax.Array]
+    """Excess risk, summed over every round so far."""
+    excess: dict[str, jax.Array]
+    """Excess risk in the recorded round."""
+    changed: jax.Array
+    """Whether the recorded round was a change point."""
+    wins: jax.Array
+    """The number of change points at which a mutant had strictly less risk than the base."""
+    age_counts: jax.Array
+    """The number of rounds that came each of `AGES` rounds after the latest change point."""
+    age_totals: dict[str, jax.Array]
+    """Excess risk, summed over those rounds."""
+    weights: dict[str, jax.Array] | None = None
+    """With `record="weights"`: each rule's weights, as (time, member)."""
+    members: PyTree = None
+    """With `record="members"`: the members' parameters, as (time, member, ...)."""
+    truth: jax.Array | None = None
+    """With `record="truth"`: the true parameters."""
+    x: jax.Array | None = None
+    """With `record="data"`: the inputs."""
+    y: jax.Array | None = None
+    """With `record="data"`: the targets."""
+
+    @property
+    def changes(self) -> jax.Array:
+        """The number of change points."""
+        return self.age_counts[..., 0]
+
+    @property
+    def win_rate(self) -> jax.Array:
+        """The share of this run's change points that a mutant won; NaN if it had none."""
+        return self.wins.astype(float) / self.changes.astype(float)

@@ -1,0 +1,1 @@
+"""Monte Carlo studies: their files, sweeps, execution, statistics and storage."""

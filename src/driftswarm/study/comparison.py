@@ -1,0 +1,60 @@
+"""Intervals, paired comparisons and the summary table."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from driftswarm.core.errors import bad_value, suggest
+from driftswarm.study.results import sweep_axes
+
+
+def compare(results: xr.Dataset, a: str, b: str, *, level: float = 0.95) -> xr.Dataset:
+    """The final regret of predictor `a` minus that of `b`, paired run by run.
+
+    Returns `difference`, its `standard_error`, and the `low` and `high` ends of its Student-t
+    interval at `level`, at each grid point. A negative difference favours `a`. All are NaN where
+    either predictor diverged.
+    """
+    known = results["predictor"].values.tolist()
+    for name in (a, b):
+        if name not in known:
+            raise bad_value("predictor", name, f"is not in these results. {suggest(name, known)}")
+    if not 0 < level < 1:
+        raise bad_value("level", level, "is out of range. Use a number between 0 and 1.")
+    first, second = (results["final_regret"].sel(predictor=name, drop=True) for name in (a, b))
+    return mean_with_interval(first - second, level).rename(mean="difference")
+
+
+def mean_with_interval(samples: xr.DataArray, level: float = 0.95) -> xr.Dataset:
+    """The mean over runs, its standard error and its interval. No run is ever skipped."""
+    runs, samples = samples.sizes["run"], samples.where(np.isfinite(samples))
+    mean = samples.mean("run", skipna=False)
+    squares = ((samples - mean) ** 2).sum("run", skipna=False)
+    error = (squares / (runs * (runs - 1) or np.nan)) ** 0.5
+    reach = critical_value(runs, level) * error
+    return xr.Dataset(
+        {"mean": mean, "standard_error": error, "low": mean - reach, "high": mean + reach}
+    ).drop_attrs()
+
+
+def critical_value(runs: int, level: float = 0.95) -> float:
+    """How many standard errors a two-sided interval reaches; NaN for a single run."""
+    return float(special.stdtrit(runs - 1, (1 + level) / 2))
+
+
+def summary(results: xr.Dataset) -> pd.DataFrame:
+    """A row for each grid point and predictor, with 95% intervals: what `summary.csv` holds."""
+    final = results["final_regret"]
+    columns = {"deployable": results["deployable"]}
+    differences = final - final.sel(predictor="base", drop=True)
+    for name, samples in (("regret", final), ("minus_base", differences)):
+        estimate = mean_with_interval(samples)
+        columns |= {name: estimate["mean"], f"{name}_se": estimate["standard_error"]}
+        columns |= {f"{name}_{end}": estimate[end] for end in ("low", "high")}
+    columns |= {
+        name: results[name] for name in ("change_gap", "win_rate", "win_rate_se", "diverged")
+    }
+    table = xr.Dataset({name: column.reset_coords(drop=True) for name, column in columns.items()})
+    frame = table.to_dataframe([*sweep_axes(results), "predictor"]).reset_index()
+    return frame.assign(runs=results.sizes["run"])

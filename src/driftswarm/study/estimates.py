@@ -1,0 +1,71 @@
+"""Estimates that are built a block of runs at a time, in float64."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+class Mean(NamedTuple):
+    """A mean over runs, with the squared deviations from it (Chan et al. 1979)."""
+
+    runs: int
+    value: Floats
+    squares: Floats
+
+    @staticmethod
+    def of(samples: Floats) -> "Mean":
+        """The mean over the first axis."""
+        value = samples.mean(0)
+        return Mean(len(samples), value, np.square(samples - value).sum(0))
+
+    def merged(self, other: "Mean") -> "Mean":
+        """The mean over both sets of runs."""
+        runs, gap = self.runs + other.runs, other.value - self.value
+        between = np.square(gap) * (self.runs * other.runs / runs)
+        return Mean(
+            runs, self.value + gap * (other.runs / runs), self.squares + other.squares + between
+        )
+
+    @property
+    def standard_error(self) -> Floats:
+        """NaN for a single run."""
+        return np.sqrt(self.squares / np.float64(self.runs * (self.runs - 1)))
+
+
+class Ratio(NamedTuple):
+    """A total over a count, both pooled over runs."""
+
+    runs: int
+    sums: Floats
+    """Of the total, the count, and their three products of two."""
+
+    @staticmethod
+    def of(totals: Floats, counts: Floats) -> "Ratio":
+        """The ratio of the sums over the first axis."""
+        terms = (totals, counts, totals * totals, totals * counts, counts * counts)
+        return Ratio(len(totals), np.stack(np.broadcast_arrays(*(term.sum(0) for term in terms))))
+
+    def merged(self, other: "Ratio") -> "Ratio":
+        """The ratio over both sets of runs."""
+        return Ratio(self.runs + other.runs, self.sums + other.sums)
+
+    @property
+    def counted(self) -> Floats:
+        """The pooled count."""
+        return np.asarray(self.sums[1])
+
+    @property
+    def value(self) -> Floats:
+        """NaN where nothing was counted."""
+        return np.asarray(self.sums[0] / self.counted)
+
+    @property
+    def standard_error(self) -> Floats:
+        """Clustered by run, since the events within a run are not independent."""
+        _, count, total_squares, products, count_squares = self.sums
+        residuals = total_squares - 2 * self.value * products + self.value**2 * count_squares
+        correction = self.runs / (self.runs - 1) if self.runs > 1 else np.nan
+        return np.asarray(np.sqrt(np.maximum(residuals, 0) * correction) / count)

@@ -1,0 +1,61 @@
+"""Study files."""
+
+import os
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from driftswarm.core.errors import StudyError
+from driftswarm.study.study import Study
+
+LONGEST_FILE = 1_000_000
+
+
+def load_study(path: str | os.PathLike[str] | None = None) -> Study:
+    """Read and check a TOML study file; with no `path`, the built-in study.
+
+    Raises:
+        StudyError: The file cannot be read, or does not describe a valid study.
+    """
+    try:
+        table = tomllib.loads(built_in_text() if path is None else _read(Path(path)))
+        if isinstance(table.get("sweep"), dict):
+            table["sweep"] = dict(_dotted(table["sweep"]))
+    except OSError as error:
+        raise StudyError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise StudyError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except RecursionError:
+        raise StudyError(f"{path} nests its values too deeply to be a study.") from None
+    except StudyError:
+        raise
+    except ValueError as error:
+        raise StudyError(f"{path} is not valid TOML: {error}.") from None
+    if not table:
+        raise StudyError(f"{path} sets nothing. `driftswarm init` writes a study to start from.")
+    return Study.from_table(table)
+
+
+def built_in_text() -> str:
+    """The built-in study, with comments that explain each key."""
+    return resources.files("driftswarm.study").joinpath("built_in.toml").read_text("utf-8")
+
+
+def _read(path: Path) -> str:
+    with path.open(encoding="utf-8-sig") as file:
+        text = file.read(LONGEST_FILE + 1)
+    if len(text) > LONGEST_FILE:
+        raise StudyError(f"{path} is past the limit of {LONGEST_FILE:,} characters for a study.")
+    return text
+
+
+def _dotted(table: dict[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
+    """TOML reads an unquoted `swarm.size` as nested tables, and users mean the quoted path."""
+    pairs: list[tuple[str, Any]] = []
+    for name, value in table.items():
+        nested = isinstance(value, dict) and value
+        pairs += _dotted(value, f"{prefix}{name}.") if nested else [(prefix + name, value)]
+    if len(dict(pairs)) < len(pairs):
+        raise StudyError("sweep names one path twice, once in quotes and once without. Keep one.")
+    return pairs

@@ -1,0 +1,94 @@
+"""The dataset that holds a study's results."""
+
+import json
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from driftswarm.simulation.simulation import Simulation
+from driftswarm.simulation.trajectory import AGES
+from driftswarm.study.blocks import Pooled
+from driftswarm.study.estimates import Floats
+from driftswarm.study.study import Study
+from driftswarm.study.sweep import read_axes
+
+FORMAT_VERSION = 1
+_VERSIONS = {f"{name}_version": metadata.version(name) for name in ("driftswarm", "jax", "jaxlib")}
+_MEANINGS = {
+    "regret": "mean cumulative excess risk",
+    "final_regret": "each run's regret after the last round",
+    "excess_by_age": "mean excess risk, `age` rounds after the latest change point",
+    "age_count": "number of rounds of each age, over all runs",
+    "change_gap": "mean excess risk at a change point",
+    "win_rate": "share of change points at which a mutant had less risk than the base",
+    "diverged": "number of runs whose regret is not finite",
+}
+
+
+def assemble(
+    study: Study,
+    points: Sequence[Simulation],
+    time: NDArray[np.integer],
+    final_regret: Floats,
+    pooled: Sequence[Pooled],
+    device: Any,
+) -> xr.Dataset:
+    """The dataset, from arrays that have a row for each point and predictors sorted by name."""
+    axes = read_axes(study.sweep)
+    grid = tuple(len(axis) for axis in axes.values())
+
+    def variable(rows: Any, *dims: str) -> Any:
+        values = np.asarray(rows)
+        return xr.Variable((*axes, *dims), values.reshape(grid + values.shape[1:]))
+
+    variables = {
+        "final_regret": variable(final_regret, "predictor", "run"),
+        "diverged": variable((~np.isfinite(final_regret)).sum(-1), "predictor"),
+    }
+    dims = {"regret": ("predictor", "time"), "excess_by_age": ("predictor", "age"), "win_rate": ()}
+    for name, own_dims in dims.items():
+        estimates = [getattr(point, name) for point in pooled]
+        variables[name] = variable([each.value for each in estimates], *own_dims)
+        variables[f"{name}_se"] = variable([each.standard_error for each in estimates], *own_dims)
+    variables["change_gap"] = variables["excess_by_age"].isel(age=0)
+    variables["change_gap_se"] = variables["excess_by_age_se"].isel(age=0)
+    variables["age_count"] = variable([point.excess_by_age.counted[0] for point in pooled], "age")
+    for name, data in variables.items():
+        data.attrs = {"long_name": _MEANINGS.get(name, f"standard error of {name[:-3]}")}
+
+    simulation = study.simulation
+    names = sorted(simulation.deployable)
+    roles = dict.fromkeys(simulation.synthesis, "synthesis")
+    roles |= dict.fromkeys(simulation.baselines, "baseline")
+    deployable = [all(point.deployable[name] for point in points) for name in names]
+    coords = {
+        **{path: list(axis) for path, axis in axes.items()},
+        "predictor": names,
+        "deployable": ("predictor", deployable),
+        "role": ("predictor", [roles.get(name, "member") for name in names]),
+        "time": time,
+        "run": np.arange(study.runs),
+        "age": AGES,
+    }
+    attrs = {
+        "format_version": FORMAT_VERSION,
+        "study": describe(study),
+        "dtype": study.dtype,
+        "device": device.device_kind,
+        **_VERSIONS,
+    }
+    return xr.Dataset(variables, coords, attrs).sel(predictor=list(simulation.deployable))
+
+
+def describe(study: Study) -> str:
+    """The resolved study, as JSON."""
+    return json.dumps(study.to_table(), default=repr)
+
+
+def sweep_axes(results: xr.Dataset) -> list[str]:
+    """The paths that `results` still sweeps, after any selection."""
+    return [str(dim) for dim in results["win_rate"].dims]

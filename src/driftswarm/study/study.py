@@ -1,0 +1,99 @@
+"""A study: a simulation, how long and how often to run it, and what to sweep."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from driftswarm.core.component import Component, choice, count
+from driftswarm.core.errors import StudyError, unknown_key
+from driftswarm.core.paths import get_path, set_paths
+from driftswarm.core.tables import from_table, to_plain, to_table
+from driftswarm.core.validation import Checker, validate
+from driftswarm.simulation.simulate import LARGEST_SEED, MOST_RUNS, MOST_STEPS
+from driftswarm.simulation.simulation import Simulation
+from driftswarm.study.sweep import grid, read_axes
+
+C = TypeVar("C", bound=Component)
+_SETTINGS = ("steps", "runs", "seed", "dtype", "sweep")
+
+
+class Study(Component):
+    """`runs` independent runs of `steps` rounds, at every point of the `sweep`.
+
+    `sweep` maps dotted paths to lists of numbers, or to dicts from labels to whole components.
+    Every grid point and predictor sees the same draws in a given run, so differences are paired.
+    """
+
+    simulation: Simulation = dataclasses.field(default_factory=Simulation)
+    steps: int = count(1000, at_most=MOST_STEPS)
+    runs: int = count(1000, at_most=MOST_RUNS)
+    seed: int = count(0, at_least=0, at_most=LARGEST_SEED)
+    dtype: str = choice("float32", "float64")
+    sweep: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def check(self, checker: Checker) -> None:
+        is_simulation = isinstance(self.simulation, Simulation)
+        checker.require(
+            is_simulation, "simulation", self.simulation, "has the wrong type. Use a Simulation."
+        )
+        validate(self.simulation)
+        self.points()
+
+    def points(self) -> list[Simulation]:
+        """The simulation at each grid point."""
+        return list(grid(self.simulation, read_axes(self.sweep)))
+
+    @staticmethod
+    def from_table(table: Mapping[str, Any]) -> "Study":
+        """The valid study that a study file's table describes."""
+        settings, parts = _split(table)
+        study = Study(simulation=from_table(Simulation, parts), **settings)
+        validate(study)
+        return study
+
+    def to_table(self) -> dict[str, Any]:
+        """The study with every default filled in, as `from_table` reads it."""
+        sweep = {}
+        for path, axis in read_axes(self.sweep).items():
+            values = [
+                to_plain(get_path(set_paths(self.simulation, {path: value}), path))
+                for value in axis.values()
+            ]
+            sweep[path] = [
+                {"label": label, **value} if isinstance(value, dict) else value
+                for label, value in zip(axis, values, strict=True)
+            ]
+        settings = {name: to_plain(getattr(self, name)) for name in _SETTINGS}
+        return {**settings, **to_table(self.simulation), "sweep": sweep}
+
+
+def replace(original: C, changes: Mapping[str, Any]) -> C:
+    """A checked copy of a study, simulation or component, with values set by dotted path.
+
+    Paths are the keys of a study file. Values may be traced. Setting a mutation's `scale` clears
+    its `drift_ratio`, and the reverse.
+
+    >>> replace(Study(), {"runs": 10, "swarm.size": 8}).simulation.swarm.size
+    8
+    """
+    if not isinstance(original, Component) or not isinstance(changes, Mapping):
+        raise StudyError("replace takes a study or component, then a dict from paths to values.")
+    changed: C
+    if isinstance(original, Study):
+        paths = {str(path).removeprefix("simulation."): value for path, value in changes.items()}
+        simulation = paths.pop("simulation", original.simulation)
+        settings, parts = _split(paths)
+        changed = original.with_fields({**settings, "simulation": set_paths(simulation, parts)})
+    else:
+        changed = set_paths(original, changes)
+    validate(changed)
+    return changed
+
+
+def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The study's own settings, and those of its simulation."""
+    parts = {key: value for key, value in values.items() if key not in _SETTINGS}
+    for key, value in parts.items():
+        if key.partition(".")[0] not in Simulation.specs():
+            raise unknown_key("", key, value, [*_SETTINGS, *Simulation.specs()])
+    return {key: values[key] for key in _SETTINGS if key in values}, parts

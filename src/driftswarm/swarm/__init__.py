@@ -1,0 +1,1 @@
+"""The swarm of mutated copies, and the online predictor built on it."""

@@ -1,0 +1,144 @@
+"""Which coefficients mutate in which rounds, and by how much at unit scale.
+
+A *cell* is one coefficient of one mutant in one round, and mutates with probability q. When q is
+small, drawing for every cell wastes nearly all the draws. So cells are grouped into *tiles* of a
+fixed shape, and each tile is hit by a Poisson number of darts, with mean -log(1 - q) per cell.
+Cells are then hit independently with probability exactly q. A cell's increment is addressed by
+the cell, so a second dart changes nothing.
+
+No address involves the swarm's size: a small swarm is an exact prefix of a larger one.
+"""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.core import draws
+from driftswarm.core.component import Scalar
+from driftswarm.core.tracing import batch_max, materialised, varying_like
+
+# Changing any of these constants changes every seeded result.
+TILE_ROUNDS = 4
+_TILE_MUTANTS = 64
+_MOST_TILE_COEFFICIENTS = 8
+_DENSE_ABOVE = 0.25  # from this q on, drawing for every cell is faster
+_MOST_DARTS = 1024  # at that q a tile takes 589 darts on average, and more with odds of 1e-59
+
+_DARTS_AT_ONCE = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Events:
+    """One run's mutations, as arrays over (round, coefficient, member); member 0 never mutates.
+
+    Round 0 stands alone, and later rounds fall into tiles of `TILE_ROUNDS`.
+    """
+
+    keys: jax.Array
+    mutants: int
+    coefficients: int
+    chance: jax.Array
+    survival: jax.Array
+    """The probability that a tile takes more than 0, 1, 2, ... darts."""
+
+    @staticmethod
+    def plan(key: jax.Array, rate: Scalar, mutants: int, coefficients: int) -> "Events":
+        """Prepare for `rate` mutations per mutant and round, on average."""
+        # The barrier stops constant folding, which rounds differently and could move a dart.
+        single = materialised(jax.lax.stop_gradient(jnp.float32(rate)))
+        chance = jnp.where(single >= coefficients, 1, single / coefficients)
+        cells = TILE_ROUNDS * _TILE_MUTANTS * _tile_coefficients(coefficients)
+        darts = -cells * jnp.log1p(-jnp.where(chance < _DENSE_ABOVE, chance, 0))
+        return Events(draws.split(key, 4), mutants, coefficients, chance, _poisson_survival(darts))
+
+    def first(self) -> jax.Array:
+        """The increments of round 0."""
+        return self._dense(jnp.zeros(1, jnp.uint32))[0].astype(float)
+
+    def after(self, start: jax.Array, length: int) -> jax.Array:
+        """The increments of the `length` rounds after round `start`, all within one tile."""
+        start = start.astype(jnp.uint32)
+        dense = self.chance >= _DENSE_ABOVE
+        increments: jax.Array = jax.lax.cond(
+            dense,
+            lambda: self._dense(start + 1 + jnp.arange(length, dtype=jnp.uint32)),
+            lambda: self._sparse(start, length),
+        )
+        return increments.astype(float)
+
+    def _increments(self, rounds: jax.Array, cells: jax.Array) -> jax.Array:
+        return draws.normal(draws.words(self.keys[0], rounds, cells))
+
+    def _dense(self, rounds: jax.Array) -> jax.Array:
+        member = jnp.arange(self.mutants + 1, dtype=jnp.uint32)[None, None, :]
+        coefficient = jnp.arange(self.coefficients, dtype=jnp.uint32)[None, :, None]
+        rounds, cells = rounds[:, None, None], self._cell(coefficient, member)
+        hit = draws.uniform(draws.words(self.keys[1], rounds, cells)) < self.chance
+        return jnp.where(hit & (member > 0), self._increments(rounds, cells), 0)
+
+    def _sparse(self, start: jax.Array, length: int) -> jax.Array:
+        shape = (length, self.coefficients, self.mutants + 1)
+        across = math.ceil(self.coefficients / _tile_coefficients(self.coefficients))
+        tiles = jnp.arange(math.ceil(self.mutants / _TILE_MUTANTS) * across, dtype=jnp.uint32)
+        # A tile takes dart k if its luck is below survival[k], which inverts the Poisson law.
+        luck = materialised(draws.uniform(draws.words(self.keys[2], start // TILE_ROUNDS, tiles)))
+        luckiest = -batch_max(-jnp.min(luck, initial=1))
+
+        def throw(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            first, increments = carry
+            odds = jax.lax.dynamic_slice(self.survival, (first,), (_DARTS_AT_ONCE,))
+            row, coefficient, member = self._aim(start, tiles[:, None], across, first)
+            lands = (luck[:, None] < odds[None]) & (row < length)
+            lands &= (coefficient < self.coefficients) & (member <= self.mutants)
+            place = (row * self.coefficients + coefficient) * (self.mutants + 1) + member
+            place = jnp.where(lands, place.astype(jnp.int32), len(increments))
+            place, rounds, cells = materialised(
+                [part.ravel() for part in (place, start + 1 + row, self._cell(coefficient, member))]
+            )
+            values = materialised(self._increments(rounds, cells))
+            hit = increments.at[place].set(values, mode="drop", wrap_negative_indices=False)
+            return first + _DARTS_AT_ONCE, hit
+
+        increments = varying_like(jnp.zeros(math.prod(shape), jnp.float32), luckiest < 1)
+        _, increments = jax.lax.while_loop(
+            lambda carry: luckiest < self.survival[carry[0]], throw, (jnp.uint32(0), increments)
+        )
+        return increments.reshape(shape)
+
+    def _aim(
+        self, start: jax.Array, tiles: jax.Array, across: int, first: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Where the darts from number `first` on fall in each of `tiles`."""
+        pairs = first + jnp.arange(_DARTS_AT_ONCE // 2, dtype=jnp.uint32)[None]
+        address = materialised((tiles * _MOST_DARTS + pairs).ravel())
+        word = materialised(draws.words(self.keys[3], start // TILE_ROUNDS, address)[0])
+        halves = word.reshape(-1, 1, _DARTS_AT_ONCE // 2) >> np.array([[[0], [16]]], np.uint32)
+        spot = halves.reshape(-1, _DARTS_AT_ONCE)
+        # Tile sides are powers of two, so separate bits give exactly uniform positions.
+        width = _tile_coefficients(self.coefficients)
+        row = spot % TILE_ROUNDS - start % TILE_ROUNDS  # unsigned: earlier rounds wrap far ahead
+        coefficient = tiles % across * width + spot // TILE_ROUNDS % width
+        member = 1 + tiles // across * _TILE_MUTANTS + spot // (TILE_ROUNDS * width) % _TILE_MUTANTS
+        return row, coefficient, member
+
+    def _cell(self, coefficient: jax.Array, member: jax.Array) -> jax.Array:
+        return member * self.coefficients + coefficient
+
+
+def _tile_coefficients(coefficients: int) -> int:
+    return min(_MOST_TILE_COEFFICIENTS, 1 << (coefficients - 1).bit_length())
+
+
+def _poisson_survival(mean: jax.Array) -> jax.Array:
+    """P(N > k) for k below `_MOST_DARTS`, accurate even where it is tiny.
+
+    Probabilities are built outwards from the mode, by ratios that never exceed 1.
+    """
+    counts = np.arange(1, _MOST_DARTS + 1, dtype=np.float32)
+    upwards = jnp.cumprod(jnp.minimum(mean / counts, 1))
+    downwards = jax.lax.cumprod(jnp.minimum(counts / mean, 1), reverse=True)
+    tails = jax.lax.cumsum(upwards * jnp.append(downwards[1:], np.float32(1)), reverse=True)
+    return tails / (tails[0] + downwards[0])

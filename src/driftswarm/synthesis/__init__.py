@@ -1,0 +1,1 @@
+"""Rules that weight the members' predictions into one."""

@@ -1,0 +1,48 @@
+"""The protocol of a synthesis rule."""
+
+import abc
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.core.component import Component, PyTree
+from driftswarm.core.sums import sum_last
+from driftswarm.core.tracing import safe_divide
+
+RoundLoss: TypeAlias = Callable[[jax.Array], jax.Array]
+"""The loss of a prediction against this round's target."""
+
+
+class Rule(Component, abc.ABC):
+    """Weights over members, learned from their past predictions.
+
+    Weights start uniform and always sum to 1. A member whose loss is not finite gets weight 0,
+    unless that is true of all of them.
+    """
+
+    @abc.abstractmethod
+    def init(self, members: int) -> PyTree:
+        """The state before any round."""
+
+    @abc.abstractmethod
+    def weights(self, state: PyTree) -> jax.Array:
+        """The weight of each member in the coming round."""
+
+    @abc.abstractmethod
+    def update(self, state: PyTree, predictions: jax.Array, loss: RoundLoss) -> PyTree:
+        """Learn from one round, given the members' `predictions`, members first."""
+
+    def predict(self, state: PyTree, predictions: jax.Array) -> jax.Array:
+        """The weighted mean of those `predictions` that are finite; NaN if none of weight is."""
+        values = jnp.moveaxis(predictions, 0, -1)
+        finite = jnp.isfinite(values)
+        weights = jnp.where(finite, jnp.broadcast_to(self.weights(state), values.shape), 0)
+        return sum_last(weights * jnp.where(finite, values, 0)) / sum_last(weights)
+
+
+def normalise(scores: jax.Array) -> jax.Array:
+    """Weights in proportion to non-negative `scores`; uniform if they are all 0."""
+    total = sum_last(scores)
+    return scores * safe_divide(1, total) + jnp.where(total == 0, 1 / len(scores), 0)
