@@ -55,8 +55,8 @@ def sum_last(values: jax.Array) -> jax.Array:
 
 
 def min_last(values: jax.Array) -> jax.Array:
-    """The least value along the last axis."""
-    return _fold(values, jnp.minimum, jnp.min)
+    """The least value along the last axis. There must be no NaN, so one instruction will do."""
+    return _fold(values, lambda left, right: jnp.where(left < right, left, right), jnp.min)
 
 
 def _fold(

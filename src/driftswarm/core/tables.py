@@ -54,7 +54,8 @@ def parse_field(value: Any, spec: Spec | None, path: str, usual: Any = None) -> 
         default = type(usual) if isinstance(usual, spec.family) else None
         return from_table(spec.family, value, path, default)
     if isinstance(spec, NamedParts):
-        if not isinstance(value, Mapping):
+        tables = (Mapping, Component)
+        if not isinstance(value, Mapping) or not all(isinstance(v, tables) for v in value.values()):
             raise bad_value(path, value, f"has the wrong type. Use tables, such as [{path}.NAME].")
         kinds = spec.family.kinds()
         return {

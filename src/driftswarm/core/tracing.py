@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from driftswarm.core.component import Component, Number, map_numbers
@@ -40,6 +41,11 @@ def materialised(tree: T) -> T:
     return jax.tree.map(jax.lax.optimization_barrier, tree)  # type: ignore[no-any-return]
 
 
+def after(earlier: Any, buffer: jax.Array) -> tuple[Any, jax.Array]:
+    """Both arguments, ordered so that `buffer` can be overwritten, not copied, once it is read."""
+    return jax.lax.optimization_barrier((earlier, buffer))  # type: ignore[no-any-return]
+
+
 def scan_rows(step: Callable[[T, Any], tuple[T, Any]], state: T, rows: Any) -> tuple[T, Any]:
     """`lax.scan`, with each row fetched once and no transposed copy of `rows` under `vmap`."""
 
@@ -61,12 +67,23 @@ def take_row(rows: T, index: jax.Array) -> T:
     return jax.tree.map(take, rows)  # type: ignore[no-any-return]
 
 
-def varying_like(tree: T, flag: jax.Array) -> T:
-    """`tree`, marked as differing wherever `flag` does.
+def varying_like(tree: T, inputs: Any) -> T:
+    """`tree` unchanged, but marked as differing between devices wherever any of `inputs` does.
 
     `shard_map` refuses a loop whose state starts the same on all devices and then differs.
     """
-    return jax.tree.map(lambda leaf: jnp.where(flag, leaf, leaf), tree)  # type: ignore[no-any-return]
+    axes = frozenset().union(*map(_varying_axes, jax.tree.leaves(inputs)))
+
+    def mark(leaf: jax.Array) -> jax.Array:
+        missing = tuple(axes - _varying_axes(leaf))
+        return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    marked: T = jax.tree.map(mark, tree)
+    return marked
+
+
+def _varying_axes(value: Any) -> frozenset[str]:
+    return frozenset(jax.typeof(value).manual_axis_type.varying)
 
 
 def working_numbers(component: C) -> C:
@@ -77,6 +94,11 @@ def working_numbers(component: C) -> C:
         return _without_derivative(path, array) if spec.probability else array
 
     return map_numbers(convert, component)
+
+
+def float_limits() -> "np.finfo[Any]":
+    """The limits of the working precision."""
+    return np.finfo(jax.dtypes.canonicalize_dtype(float))
 
 
 def safe_divide(numerator: Any, denominator: Any) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.sums import RunningSum, dot_first, sum_last
-from driftswarm.core.tracing import safe_divide, safe_sqrt
+from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
 from driftswarm.learners.learner import Learner, Observation
 
 
@@ -45,7 +45,7 @@ class Belief(NamedTuple):
     def observed(self, x: jax.Array, y: jax.Array, noise_variance: Scalar) -> "Belief":
         """The posterior after seeing y = x·β + noise, by Potter's update."""
         # Rounding is noise too. Without it, a filter told of no noise would chase it.
-        noise_variance += jnp.square(jnp.finfo(float).eps * y)
+        noise_variance += jnp.square(float_limits().eps * y)
         spread = dot_first(self.root, x[:, None])
         variance = sum_last(spread * spread) + noise_variance
         gain = safe_divide(sum_last(self.root * spread[None]), variance)

@@ -145,7 +145,7 @@ def _swarm_at_its_best(results: xr.Dataset) -> Iterator[str]:
     point, there = results.isel(index), means.isel(index)
     rivals = ["base"]
     if (baselines := there.where(there["role"] == "baseline")).notnull().any():
-        rivals.append(baselines.to_series().idxmin())
+        rivals.append(str(baselines.to_series().idxmin()))
     place = point_name({str(axis): point[axis].item() for axis in index})
     where = f", at its best point in hindsight ({place})," if results["win_rate"].size > 1 else ""
     gaps = ", and ".join(_against(point, rule, rival) for rival in rivals)

@@ -5,15 +5,17 @@ way. Every predictor advances through its public `update`, so none can look ahea
 """
 
 import dataclasses
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
 from driftswarm.core import draws
+from driftswarm.core.compiler import FUSES_LOOPS
 from driftswarm.core.component import PyTree
 from driftswarm.core.sums import min_last, sum_last
-from driftswarm.core.tracing import materialised, take_row
+from driftswarm.core.tracing import after, materialised, take_row
 from driftswarm.learners.learner import Observation
 from driftswarm.simulation.recording import Tally, Thinning
 from driftswarm.simulation.simulation import Simulation
@@ -22,7 +24,7 @@ from driftswarm.swarm.ensemble import EnsembleState
 from driftswarm.swarm.events import TILE_ROUNDS
 from driftswarm.world.environment import Rounds, WorldKeys, WorldState
 
-STRETCH = 8 * TILE_ROUNDS
+_LONGEST_STRETCH = 64 if FUSES_LOOPS else 32
 Rows: TypeAlias = dict[str, Any]
 
 
@@ -37,7 +39,12 @@ class Recording:
     @property
     def stretches(self) -> int:
         """How many stretches cover the run. Rounds past its end are played but not counted."""
-        return -(-self.steps // STRETCH)
+        return math.ceil(self.steps / _LONGEST_STRETCH)
+
+    @property
+    def stretch(self) -> int:
+        """The number of rounds in a stretch, which is a whole number of tiles."""
+        return TILE_ROUNDS * math.ceil(self.steps / (self.stretches * TILE_ROUNDS))
 
 
 class Progress(NamedTuple):
@@ -55,7 +62,7 @@ class Run:
 
     def __init__(self, simulation: Simulation, key: jax.Array, recording: Recording) -> None:
         self.simulation, self.recording = simulation, recording
-        self.thinning = Thinning(recording.steps, recording.every, STRETCH)
+        self.thinning = Thinning(recording.steps, recording.every, recording.stretch)
         self.names = sorted(simulation.deployable)
         self.ensemble = simulation.ensemble()
         self.baselines = {
@@ -86,8 +93,8 @@ class Run:
     def advance(self, progress: Progress, first: Any, last: Any) -> Progress:
         """Play the stretches from number `first` up to `last`."""
         with jax.default_matmul_precision("highest"):
-            after: Progress = jax.lax.fori_loop(first, last, self._play_stretch, progress)
-        return after
+            advanced: Progress = jax.lax.fori_loop(first, last, self._play_stretch, progress)
+        return advanced
 
     def trajectory(self, progress: Progress) -> Trajectory:
         """The results, once every stretch has been played."""
@@ -100,8 +107,8 @@ class Run:
         )
 
     def _play_stretch(self, stretch: jax.Array, progress: Progress) -> Progress:
-        simulation = self.simulation
-        rounds = STRETCH * stretch.astype(jnp.int32) + jnp.arange(STRETCH, dtype=jnp.int32)
+        simulation, length = self.simulation, self.recording.stretch
+        rounds = length * stretch.astype(jnp.int32) + jnp.arange(length, dtype=jnp.int32)
         world, data = simulation.environment.advance(progress.world, self.world_keys, rounds)
         data = materialised(data)
         seen = Observation(data.x, data.y, simulation.model, simulation.loss)
@@ -127,19 +134,25 @@ class Run:
     def _play_swarm(
         self, state: EnsembleState, data: Rounds, fits: PyTree
     ) -> tuple[EnsembleState, tuple[Rows, Rows, Rows]]:
+        first, length = state.round, self.recording.stretch
+
         def play_tile(state: EnsembleState, _: None) -> tuple[EnsembleState, Any]:
             tile = self.events.after(state.round, TILE_ROUNDS)
 
             def play_round(state: EnsembleState, _: None) -> tuple[EnsembleState, Any]:
-                now, base = materialised(take_row((data, fits), state.round & (STRETCH - 1)))
+                now, base = materialised(take_row((data, fits), state.round - first))
                 increments = take_row(tile, state.round & (TILE_ROUNDS - 1))
-                after = self.ensemble.update(state, now.x, now.y, base=base, increments=increments)
-                return after, (*self._score(state, base, now.truth), self._extras(state, base, now))
+                rows = (*self._score(state, base, now.truth), self._extras(state, base, now))
+                rows, offsets = after(rows, state.offsets)
+                state = state._replace(offsets=offsets)
+                return self.ensemble.update(
+                    state, now.x, now.y, base=base, increments=increments
+                ), rows
 
             return jax.lax.scan(play_round, state, length=TILE_ROUNDS)
 
-        state, tiles = jax.lax.scan(play_tile, state, length=STRETCH // TILE_ROUNDS)
-        return state, jax.tree.map(lambda leaf: leaf.reshape(STRETCH, *leaf.shape[2:]), tiles)
+        state, tiles = jax.lax.scan(play_tile, state, length=length // TILE_ROUNDS)
+        return state, jax.tree.map(lambda leaf: leaf.reshape(length, *leaf.shape[2:]), tiles)
 
     def _score(self, state: EnsembleState, base: PyTree, truth: jax.Array) -> tuple[Rows, Rows]:
         """The members' excess risk, and each rule's profile, which is scored later in bulk."""

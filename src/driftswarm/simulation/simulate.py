@@ -6,11 +6,12 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from driftswarm.core import draws
 from driftswarm.core.component import Choice, Count
 from driftswarm.core.errors import StudyError
-from driftswarm.core.tracing import working_numbers
+from driftswarm.core.tracing import varying_like, working_numbers
 from driftswarm.core.validation import Checker, check_field, validate
 from driftswarm.simulation.engine import Recording, Run
 from driftswarm.simulation.simulation import Simulation
@@ -68,7 +69,8 @@ def simulate(
 @functools.partial(jax.jit, static_argnames="recording")
 def _play(simulation: Simulation, key: jax.Array, recording: Recording) -> Trajectory:
     run = Run(simulation, key, recording)
-    return run.trajectory(run.advance(run.start(), 0, recording.stretches))
+    start = varying_like(run.start(), (simulation, key))
+    return run.trajectory(run.advance(start, 0, recording.stretches))
 
 
 def run_key(seed: int, run: int | jax.Array) -> jax.Array:
@@ -76,9 +78,9 @@ def run_key(seed: int, run: int | jax.Array) -> jax.Array:
     check_field(Checker(), "seed", seed, Count(0, LARGEST_SEED))
     if not isinstance(run, jax.Array | np.ndarray):
         check_field(Checker(), "run", run, Count(0, MOST_RUNS))
-    return draws.as_key(draws.words(seed_words(seed), 0, run))
+    return draws.as_key(draws.words(jnp.asarray(seed_words(seed)), 0, run))
 
 
-def seed_words(seed: int) -> jax.Array:
+def seed_words(seed: int) -> NDArray[np.uint32]:
     """A seed as a raw key, the same in either precision."""
-    return jnp.asarray(np.array(divmod(seed, 2**32), np.uint32))
+    return np.array(divmod(seed, 2**32), np.uint32)

@@ -74,8 +74,8 @@ class Job:
             numbers = map_numbers(
                 lambda value, _spec, _path: np.dtype(study.dtype).type(value), point
             )
-            for first in range(0, study.runs, layout.width):
-                runs = range(first, min(first + layout.width, study.runs))
+            for first in range(0, study.runs, layout.runs):
+                runs = range(first, min(first + layout.runs, study.runs))
                 yield (
                     index,
                     Block(
@@ -99,6 +99,8 @@ class Job:
         pool = ThreadPoolExecutor(workers, "driftswarm")
         try:
             for point, block in self._blocks():
+                if not block.runs.start:
+                    block.compile()
                 waiting.append((point, block.runs, pool.submit(block.compute, played_or_stop)))
                 if len(waiting) > 4 * workers:
                     oldest, runs, future = waiting.popleft()

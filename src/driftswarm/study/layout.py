@@ -10,27 +10,39 @@ from typing import Any
 import jax
 import psutil
 
+from driftswarm.core.compiler import FUSES_LOOPS
 from driftswarm.core.errors import StudyError
-from driftswarm.simulation.engine import STRETCH, Progress, Recording, Run
+from driftswarm.simulation.engine import Progress, Recording, Run
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.swarm.events import TILE_ROUNDS
 
-_CPU_CACHE_BYTES = 400_000  # a block's swarms should stay within one core's second-level cache
-_CPU_WIDEST = 64
-_ACCELERATOR_SWARM_BYTES = 2**30  # enough to fill the largest cards
+# Tables are keyed by whether the device is a CPU. There a group's swarms should stay in a core's
+# first-level cache; but older XLA pays for every operation, so it does best in the second.
+_SWARM_BYTES = {True: 32_000 if FUSES_LOOPS else 800_000, False: 2**30}
+_WORK_PER_CALL = {True: 2 * 10**8, False: 2 * 10**11}  # a fraction of a second
+_MOST_GROUPS = 256
 _ACCELERATOR_WORKERS = 2  # one keeps the device busy while the other pools results
-_WORK_PER_CALL = {True: 2e8, False: 2e10}  # in coefficient-rounds: a fraction of a second
 _RESULT_COPIES = 4  # the array itself, its differences, and its encoded file
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Blocks of `width` runs, each advanced `stretches` at a time, `workers` of them at once."""
+    """How blocks are shaped and run."""
 
     width: int
+    """Runs that advance side by side, as one group."""
+    groups: int
+    """Groups in a block, one after another."""
     stretches: int
+    """How far a block advances between reports of progress."""
     workers: int
+    """Blocks that run at once."""
+
+    @property
+    def runs(self) -> int:
+        """Runs in a block."""
+        return self.width * self.groups
 
 
 def plan_layout(simulation: Simulation, recording: Recording, runs: int, device: Any) -> Layout:
@@ -41,7 +53,11 @@ def plan_layout(simulation: Simulation, recording: Recording, runs: int, device:
     state_bytes = _state_bytes(simulation, recording)
     # A stretch holds some vectors per round and predictor; up to 16 features, small matrices too.
     row_bytes = (parameters + 6 * min(parameters, 17) ** 2) * itemsize
-    run_bytes = 2 * swarm_bytes + 5 * state_bytes + STRETCH * len(simulation.deployable) * row_bytes
+    run_bytes = (
+        2 * swarm_bytes
+        + 5 * state_bytes
+        + recording.stretch * len(simulation.deployable) * row_bytes
+    )
 
     memory = host_memory() if on_cpu else device.memory_stats()["bytes_limit"]
     fitting = int(0.8 * memory // run_bytes)
@@ -52,15 +68,20 @@ def plan_layout(simulation: Simulation, recording: Recording, runs: int, device:
             f"{simulation.environment.features}, or the length of any window."
         )
     workers = min(_cores() if on_cpu else _ACCELERATOR_WORKERS, fitting)
-    if on_cpu:
-        widest = min(_CPU_CACHE_BYTES // swarm_bytes, _CPU_WIDEST, math.ceil(runs / workers))
-    else:
-        widest = min(_ACCELERATOR_SWARM_BYTES // swarm_bytes, runs)
-    # Blocks are equally wide, so the last wastes little on padding.
-    blocks = math.ceil(runs / max(1, min(widest, fitting // workers)))
-    width = math.ceil(runs / blocks)
-    work = width * STRETCH * parameters * (members + parameters**2)
-    return Layout(width, math.ceil(_WORK_PER_CALL[on_cpu] / work), workers)
+    round_work = parameters * (members + parameters**2)
+    most = min(fitting // workers, math.ceil(runs / workers) if on_cpu else runs)
+    width = _evenly(runs, min(most, _SWARM_BYTES[on_cpu] // swarm_bytes))
+    # Narrow groups share a block, since each call from Python costs about a millisecond.
+    worthwhile = _WORK_PER_CALL[on_cpu] // (width * recording.steps * round_work)
+    groups = math.ceil(runs / width)
+    groups = _evenly(groups, min(worthwhile, most // width, groups // (4 * workers), _MOST_GROUPS))
+    stretches = math.ceil(_WORK_PER_CALL[on_cpu] / (width * recording.stretch * round_work))
+    return Layout(width, groups, stretches, workers)
+
+
+def _evenly(total: int, most: int) -> int:
+    """The size, of 1 to `most`, that cuts `total` into the fewest pieces with least padding."""
+    return math.ceil(total / math.ceil(total / max(1, most)))
 
 
 def check_results_fit(points: int, predictors: int, runs: int, other_values: int) -> None:

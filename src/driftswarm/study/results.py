@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Any
 
+import jax
+import jaxlib
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+import driftswarm
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import AGES
 from driftswarm.study.blocks import Pooled
@@ -17,7 +19,7 @@ from driftswarm.study.study import Study
 from driftswarm.study.sweep import read_axes
 
 FORMAT_VERSION = 1
-_VERSIONS = {f"{name}_version": metadata.version(name) for name in ("driftswarm", "jax", "jaxlib")}
+_VERSIONS = {f"{each.__name__}_version": each.__version__ for each in (driftswarm, jax, jaxlib)}
 _MEANINGS = {
     "regret": "mean cumulative excess risk",
     "final_regret": "each run's regret after the last round",

@@ -30,7 +30,7 @@ def read_axes(sweep: Any) -> Axes:
     points = math.prod(map(len, axes.values()))
     if points > MOST_POINTS:
         raise StudyError(
-            f"sweep has {points:,} grid points, past the limit of {MOST_POINTS:,}. Use fewer values."
+            f"sweep has {points:,} grid points, past the limit of {MOST_POINTS:,}. Use fewer."
         )
     return axes
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, named_parts, part
-from driftswarm.core.tracing import working_numbers
+from driftswarm.core.tracing import after, working_numbers
 from driftswarm.core.validation import Checker, validate
 from driftswarm.learners.erm import ERM
 from driftswarm.learners.learner import Learner, Observation
@@ -112,12 +112,12 @@ class Ensemble(Component):
         if increments is None:
             increments = self.events(state.key_data, base).after(state.round, 1)[0]
         chex.assert_equal_shape([increments, state.offsets])
-        members = self.predict(state, x, base=base).members
+        members, offsets = after(self.predict(state, x, base=base).members, state.offsets)
         loss = functools.partial(self.loss, target=y)
         rules = self.synthesis.items()
         return EnsembleState(
             learner=learner,
-            offsets=(1 - self.swarm.mutation.decay) * state.offsets + self._scale * increments,
+            offsets=(1 - self.swarm.mutation.decay) * offsets + self._scale * increments,
             rules={name: rule.update(state.rules[name], members, loss) for name, rule in rules},
             key_data=state.key_data,
             round=state.round + 1,

@@ -81,48 +81,43 @@ class Events:
 
     def _sparse(self, start: jax.Array, length: int) -> jax.Array:
         shape = (length, self.coefficients, self.mutants + 1)
-        across = math.ceil(self.coefficients / _tile_coefficients(self.coefficients))
+        width, period = _tile_coefficients(self.coefficients), start // TILE_ROUNDS
+        across = math.ceil(self.coefficients / width)
         tiles = jnp.arange(math.ceil(self.mutants / _TILE_MUTANTS) * across, dtype=jnp.uint32)
         # A tile takes dart k if its luck is below survival[k], which inverts the Poisson law.
-        luck = materialised(draws.uniform(draws.words(self.keys[2], start // TILE_ROUNDS, tiles)))
+        luck = materialised(draws.uniform(draws.words(self.keys[2], period, tiles)))
         luckiest = -batch_max(-jnp.min(luck, initial=1))
+        # From here on arrays are flat, with an entry for each dart, since short axes stay scalar.
+        corners = (tiles % across * width, 1 + tiles // across * _TILE_MUTANTS)
+        luck, tile, left, top = materialised(
+            [jnp.repeat(each, _DARTS_AT_ONCE) for each in (luck, tiles, *corners)]
+        )
 
         def throw(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             first, increments = carry
-            odds = jax.lax.dynamic_slice(self.survival, (first,), (_DARTS_AT_ONCE,))
-            row, coefficient, member = self._aim(start, tiles[:, None], across, first)
-            lands = (luck[:, None] < odds[None]) & (row < length)
+            dart = first + jnp.arange(len(tile), dtype=jnp.uint32) % _DARTS_AT_ONCE
+            odds = materialised(self.survival.at[dart].get(mode="promise_in_bounds"))
+            spot = materialised(draws.words(self.keys[3], period, tile * _MOST_DARTS + dart)[0])
+            # Tile sides are powers of two, so separate bits give exactly uniform positions.
+            row = spot % TILE_ROUNDS - start % TILE_ROUNDS  # unsigned: earlier rows wrap far ahead
+            coefficient, member = left + (spot >> 8) % width, top + (spot >> 16) % _TILE_MUTANTS
+            lands = (luck < odds) & (row < length)
             lands &= (coefficient < self.coefficients) & (member <= self.mutants)
             place = (row * self.coefficients + coefficient) * (self.mutants + 1) + member
-            place = jnp.where(lands, place.astype(jnp.int32), len(increments))
-            place, rounds, cells = materialised(
-                [part.ravel() for part in (place, start + 1 + row, self._cell(coefficient, member))]
+            place = materialised(jnp.where(lands, place.astype(jnp.int32), len(increments)))
+            values = materialised(
+                self._increments(start + 1 + row, self._cell(coefficient, member))
             )
-            values = materialised(self._increments(rounds, cells))
             hit = increments.at[place].set(values, mode="drop", wrap_negative_indices=False)
             return first + _DARTS_AT_ONCE, hit
 
-        increments = varying_like(jnp.zeros(math.prod(shape), jnp.float32), luckiest < 1)
+        increments = varying_like(
+            jnp.zeros(math.prod(shape), jnp.float32), (luck, start, self.survival)
+        )
         _, increments = jax.lax.while_loop(
             lambda carry: luckiest < self.survival[carry[0]], throw, (jnp.uint32(0), increments)
         )
         return increments.reshape(shape)
-
-    def _aim(
-        self, start: jax.Array, tiles: jax.Array, across: int, first: jax.Array
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Where the darts from number `first` on fall in each of `tiles`."""
-        pairs = first + jnp.arange(_DARTS_AT_ONCE // 2, dtype=jnp.uint32)[None]
-        address = materialised((tiles * _MOST_DARTS + pairs).ravel())
-        word = materialised(draws.words(self.keys[3], start // TILE_ROUNDS, address)[0])
-        halves = word.reshape(-1, 1, _DARTS_AT_ONCE // 2) >> np.array([[[0], [16]]], np.uint32)
-        spot = halves.reshape(-1, _DARTS_AT_ONCE)
-        # Tile sides are powers of two, so separate bits give exactly uniform positions.
-        width = _tile_coefficients(self.coefficients)
-        row = spot % TILE_ROUNDS - start % TILE_ROUNDS  # unsigned: earlier rounds wrap far ahead
-        coefficient = tiles % across * width + spot // TILE_ROUNDS % width
-        member = 1 + tiles // across * _TILE_MUTANTS + spot // (TILE_ROUNDS * width) % _TILE_MUTANTS
-        return row, coefficient, member
 
     def _cell(self, coefficient: jax.Array, member: jax.Array) -> jax.Array:
         return member * self.coefficients + coefficient

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.sums import min_last, sum_last
-from driftswarm.core.tracing import safe_divide, safe_sqrt
+from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
 from driftswarm.synthesis.rule import RoundLoss, Rule, normalise
 
 _SMALLEST_LOSS = 1e-12
@@ -35,13 +35,13 @@ class Allora(Rule, kind="allora"):
         spread = safe_sqrt(safe_divide(sum_last(deviations**2), jnp.maximum(members - 1, 0)))
         deficit = self.steepness * (self.threshold - regrets / (spread + self.epsilon))
         # The sigmoids are divided by a common factor, so that they cannot all underflow.
-        shift = jnp.maximum(min_last(jnp.where(sound, deficit, jnp.finfo(float).max)), 0)
+        shift = jnp.maximum(min_last(jnp.where(sound, deficit, float_limits().max)), 0)
         odds = jnp.exp(jnp.minimum(deficit - shift, _LARGEST_EXPONENT))
         return normalise(jnp.where(sound, 1 / (jnp.exp(-shift) + odds), 0))
 
     def update(self, state: jax.Array, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
         own, losses = loss(self.predict(state, predictions)), jax.vmap(loss)(predictions)
-        own = jnp.clip(own, _SMALLEST_LOSS, jnp.finfo(float).max)
+        own = jnp.clip(own, _SMALLEST_LOSS, float_limits().max)
         gain = jnp.log10(own) - jnp.log10(jnp.maximum(losses, _SMALLEST_LOSS))
         remembered = jnp.where(jnp.isfinite(state), state, 0)
         return (1 - self.smoothing) * remembered + self.smoothing * gain

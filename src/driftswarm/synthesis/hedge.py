@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.core.component import Scalar, number
+from driftswarm.core.exponential import exp_minus
 from driftswarm.core.sums import min_last
-from driftswarm.core.tracing import materialised
+from driftswarm.core.tracing import float_limits, materialised
 from driftswarm.synthesis.rule import RoundLoss, Rule, normalise
 
 
@@ -22,7 +23,7 @@ class Hedge(Rule, kind="hedge"):
         return jnp.zeros(members)
 
     def weights(self, state: jax.Array) -> jax.Array:
-        return normalise(jnp.exp(-penalties(self.learning_rate, state)))
+        return normalise(materialised(exp_minus(penalties(self.learning_rate, state))))
 
     def update(self, state: jax.Array, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
         return behind_leader(self.discount * state + jax.vmap(loss)(predictions))
@@ -33,11 +34,11 @@ def behind_leader(totals: jax.Array) -> jax.Array:
 
     A total that is not finite counts as the largest float.
     """
-    largest = jnp.finfo(totals.dtype).max
+    largest = float_limits().max
     totals = materialised(jnp.where(jnp.abs(totals) < largest, totals, largest))
     return totals - min_last(totals)
 
 
 def penalties(learning_rate: Scalar, behind: jax.Array) -> jax.Array:
     """`learning_rate` times `behind`, still overwhelming for a diverged member at a rate of 0."""
-    return (learning_rate + 1e4 / float(jnp.finfo(behind.dtype).max)) * behind
+    return (learning_rate + 1e4 / float(float_limits().max)) * behind

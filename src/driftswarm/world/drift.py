@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, Scalar, number
-from driftswarm.core.tracing import scan_rows
+from driftswarm.core.tracing import materialised, scan_rows
 
 
 class Drift(Component, abc.ABC):
@@ -67,7 +67,7 @@ class PoissonDrift(Drift, kind="poisson"):
     def advance(
         self, state: PyTree, key: jax.Array, rounds: jax.Array, truth: jax.Array
     ) -> tuple[PyTree, jax.Array, jax.Array]:
-        changed = draws.uniform(draws.words(key, rounds, 0)) < jnp.float32(self.rate)
+        changed = materialised(draws.uniform(draws.words(key, rounds, 0))) < jnp.float32(self.rate)
         jumps = draws.normal(draws.words(key, rounds[:, None], 1 + jnp.arange(len(truth))[None]))
         moves = jnp.where(changed[:, None], self.scale * jumps.astype(float), 0)
         _, path = scan_rows(lambda truth, move: (truth + move,) * 2, truth, moves)
