@@ -1,0 +1,1 @@
+"""Speed comparisons. Run them from the repository root with `python -m benchmarks`."""

@@ -1,0 +1,29 @@
+"""Checks that the contenders did the same job."""
+
+import jax
+import numpy as np
+
+import driftswarm as ds
+from benchmarks import ours
+from benchmarks.workload import Outputs, Workload
+
+MOST_STANDARD_ERRORS = 4.0
+MOST_DEVICE_GAP = 1e-3
+
+
+def worst_gap(first: Outputs, second: Outputs) -> float:
+    """The largest difference between two contenders' outputs, in combined standard errors."""
+    gaps = [
+        np.abs(one.value - other.value) / np.maximum(np.hypot(one.error, other.error), 1e-300)
+        for one, other in zip(first, second, strict=True)
+    ]
+    return float(np.max(np.concatenate([gap.ravel() for gap in gaps])))
+
+
+def device_gaps(workload: Workload) -> np.ndarray:
+    """For each run, the largest relative gap in final regret between the accelerator and a CPU."""
+    study = ours.study(workload)
+    accelerated = ds.run(study)["final_regret"]
+    with jax.default_device(jax.devices("cpu")[0]):
+        reference = ds.run(study)["final_regret"]
+    return abs(accelerated / reference - 1).max("predictor", skipna=False).values
