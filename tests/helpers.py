@@ -1,0 +1,42 @@
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import driftswarm as ds
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+
+
+def assert_mean(samples, expected):
+    """The mean over the first axis is within four standard errors of `expected`."""
+    samples = np.asarray(samples, float)
+    error = samples.std(0, ddof=1) / np.sqrt(len(samples))
+    np.testing.assert_array_less(np.abs(samples.mean(0) - expected), 4 * error)
+
+
+@jax.jit
+def fits(learner, x, y):
+    """A learner's fit after each row."""
+
+    def step(state, row):
+        state = learner.update(state, ds.Observation(*row, ds.Linear(), ds.Squared()))
+        return state, learner.params(state)
+
+    rows = jnp.asarray(x, float), jnp.asarray(y, float)
+    return jax.lax.scan(step, learner.init(jnp.zeros(x.shape[1])), rows)[1]
+
+
+@jax.jit
+def weights_of(rule, predictions, targets):
+    """A rule's weights before each row, under squared loss."""
+
+    def step(state, row):
+        loss = functools.partial(ds.Squared(), target=row[1])
+        return rule.update(state, row[0], loss), rule.weights(state)
+
+    rows = jnp.asarray(predictions, float), jnp.asarray(targets, float)
+    return jax.lax.scan(step, rule.init(predictions.shape[1]), rows)[1]

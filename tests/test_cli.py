@@ -1,0 +1,72 @@
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import driftswarm as ds
+
+COMMAND = [sys.executable, "-m", "driftswarm"]
+
+
+def command(*arguments, cwd):
+    return subprocess.run(
+        [*COMMAND, *arguments], cwd=cwd, capture_output=True, text=True, check=False
+    )
+
+
+def test_the_built_in_study_from_run_to_report(tmp_path):
+    ran = command("run", cwd=tmp_path)
+    assert ran.returncode == 0, ran.stderr
+    assert "At every grid point, kalman won" in ran.stdout
+    assert "hindsight" in ran.stdout
+    assert "left" in ran.stderr
+    assert "elapsed" not in ran.stdout
+
+    page = tmp_path / "results" / "report.html"
+    before = page.read_bytes()
+    page.unlink()
+    assert command("report", "results", cwd=tmp_path).stdout == ran.stdout
+    assert page.read_bytes() == before
+
+
+def test_init_writes_the_built_in_study_and_overwrites_nothing(tmp_path):
+    assert command("init", "study.toml", cwd=tmp_path).returncode == 0
+    assert ds.load_study(tmp_path / "study.toml") == ds.load_study()
+    (tmp_path / "study.toml").write_text("mine")
+    assert command("init", "study.toml", cwd=tmp_path).returncode == 2
+    assert (tmp_path / "study.toml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "bad.toml"], "swarm.sise = 3 is an unknown key. Did you mean 'size'?"),
+        (["run", "missing.toml"], "Cannot read missing.toml"),
+        (["report", "."], "holds no results.nc"),
+    ],
+)
+def test_bad_input_exits_2_with_a_message(tmp_path, arguments, message):
+    (tmp_path / "bad.toml").write_text("swarm.sise = 3")
+    refused = command(*arguments, cwd=tmp_path)
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert message in refused.stderr
+    assert "Traceback" not in refused.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.toml"]
+
+
+def test_ctrl_c_stops_an_endless_run(tmp_path):
+    (tmp_path / "long.toml").write_text("steps = 1_000_000_000\nruns = 2")
+    arguments = [*COMMAND, "run", "long.toml"]
+    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not (tmp_path / "results").exists() and process.poll() is None:
+                time.sleep(0.1)
+            time.sleep(15)  # usually past compilation; the outcome is the same if not
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert not (tmp_path / "results" / "results.nc").exists()

@@ -1,0 +1,56 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.extend.random import threefry_2x32
+from scipy import stats
+
+import driftswarm as ds
+from driftswarm.core import draws
+from driftswarm.core.exponential import exp_minus
+from driftswarm.core.sums import min_last, sum_last
+from tests.helpers import assert_mean
+
+KEY = jax.random.key(11)
+
+
+def test_words_are_threefry():
+    rounds, coordinates = np.random.default_rng(0).integers(2**32, size=(2, 50), dtype=np.uint32)
+    expected = threefry_2x32(jax.random.key_data(KEY), np.concatenate([rounds, coordinates]))
+    np.testing.assert_array_equal(np.concatenate(draws.words(KEY, rounds, coordinates)), expected)
+
+
+def test_run_keys_fold_the_run_into_the_seed():
+    assert ds.run_key(7, 12) == jax.random.fold_in(jax.random.key(7), 12)
+    assert ds.run_key(7, jnp.arange(13))[12] == ds.run_key(7, 12)
+    assert ds.run_key(2**32 + 7, 12) != ds.run_key(7, 12)
+
+
+def test_normal_draws_are_normal():
+    values = np.asarray(draws.normal(draws.words(KEY, 0, np.arange(2_000_000))), float)
+    assert stats.kstest(values, "norm").pvalue > 1e-3
+    assert_mean(np.stack([values, values**2, values**4], 1), [0, 1, 3])
+    assert_mean(np.abs(values) > 4, 2 * stats.norm.sf(4))
+
+
+def test_uniform_draws_resolve_tiny_chances_and_stay_inside_the_interval():
+    high, low = np.array([[0, 0, 4, 2**32 - 1], [0, 2**20, 2**31, 2**32 - 1]], np.uint32)
+    values = np.asarray(draws.uniform((jnp.asarray(high), jnp.asarray(low))), float)
+    np.testing.assert_allclose(values, (high * 2.0**32 + low + 0.5) / 2.0**64, rtol=1e-7)
+    assert values.min() > 0
+    assert values.max() < 1
+
+
+def test_exponential_is_right_to_rounding():
+    x = np.linspace(0, 87, 100_001, dtype=np.float32)
+    exact = np.exp(-x.astype(float))
+    np.testing.assert_allclose(jax.jit(exp_minus)(x), exact, rtol=3e-7)
+    np.testing.assert_allclose(jax.vmap(jax.grad(exp_minus))(x), -exact, rtol=3e-7)
+    np.testing.assert_array_equal(exp_minus(jnp.array([0, 100, 3e38, np.inf])), [1, 0, 0, 0])
+
+
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 129, 255, 256, 1025, 5000])
+def test_folded_reductions_miss_no_element(length):
+    values = np.eye(length, dtype=np.float32)[:: max(1, length // 300)] - 1
+    np.testing.assert_array_equal(jax.jit(sum_last)(values), 1 - length)
+    np.testing.assert_array_equal(jax.jit(min_last)(-values), 0)

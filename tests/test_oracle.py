@@ -1,0 +1,74 @@
+"""Every step of the engine, against the literal NumPy version on the same data and mutations."""
+
+import jax
+import numpy as np
+import pytest
+
+import driftswarm as ds
+from driftswarm.simulation.engine import Recording, Run
+from tests import oracle
+from tests.helpers import DATA
+
+STEPS = 150
+MATCHED = ds.load_study(DATA / "studies" / "matched.toml").simulation
+EVERYTHING = {"environment.drift.rate": 0.05, "environment.correlation": 0.6, "swarm.size": 70}
+CASES = {
+    "sparse": EVERYTHING,
+    "dense": EVERYTHING | {"swarm.mutation": {"rate": 3.0, "scale": 0.05, "decay": 0.1}},
+    "segment base": {"environment.drift.rate": 0.05, "learner": ds.Segment(), "baselines": {}},
+    # Allora takes the log of losses near 0, which magnifies float32 rounding without bound.
+    "float32": EVERYTHING
+    | {"synthesis": {name: rule for name, rule in MATCHED.synthesis.items() if name != "allora"}},
+    "many features": {
+        "environment.features": 70,
+        "environment.correlation": -0.4,
+        "environment.drift.rate": 0.05,
+        "swarm.size": 3,
+        "synthesis": {"hedge": ds.Hedge()},
+        "baselines": {"kalman": ds.Kalman()},
+    },
+}
+
+
+def unit_increments(simulation, key):
+    events = Run(simulation, key, Recording(STEPS)).events
+    later = jax.lax.map(lambda done: events.after(done, 1)[0], np.arange(STEPS - 1))
+    return np.concatenate([events.first()[None], later]).transpose(0, 2, 1)[:, 1:]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_round_agrees(case):
+    x64, tolerance = (False, 1e-3) if case == "float32" else (True, 1e-8)
+    simulation, key = ds.replace(MATCHED, CASES[case]), jax.random.key(3)
+    with jax.enable_x64(x64):
+        run = ds.simulate(simulation, key, STEPS, record=["truth", "data", "weights", "members"])
+        increments = unit_increments(simulation, key)
+        mutation = simulation.ensemble().swarm.mutation
+    truth, x, y = (np.asarray(values, float) for values in (run.truth, run.x, run.y))
+    changed = np.asarray(run.changed)
+    if x64:
+        # Draws are float32, which two programs may round apart, so take those that were used.
+        offsets = np.asarray(run.members)[:, 1:] - np.asarray(run.members)[:, :1]
+        before = np.concatenate([0 * offsets[:1], offsets[:-1]])
+        used = (offsets - (1 - mutation.decay) * before) / float(mutation.scale)
+        np.testing.assert_allclose(used, increments, atol=2e-6)
+        increments = np.where(increments == 0, 0, used)
+    excess, weights, members = oracle.play(simulation, truth, changed, x, y, increments)
+
+    def assert_close(actual, expected):
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance / 100)
+
+    assert changed.sum() > 2
+    assert run.regret.keys() == excess.keys()
+    np.testing.assert_allclose(run.members, members, atol=tolerance / 10)
+    for name in weights:
+        np.testing.assert_allclose(run.weights[name], weights[name], rtol=0, atol=tolerance)
+
+    last_change = np.maximum.accumulate(np.where(changed, np.arange(STEPS), -(10**6)))
+    at_age = (np.arange(STEPS) - last_change)[None] == ds.AGES[:, None]
+    np.testing.assert_array_equal(run.age_counts, at_age.sum(1))
+    assert run.wins == np.sum(changed & (excess["best_member"] < excess["base"]))
+    for name in excess:
+        assert_close(run.excess[name], excess[name])
+        assert_close(run.regret[name], np.cumsum(excess[name]))
+        assert_close(run.age_totals[name], at_age @ excess[name])

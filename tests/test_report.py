@@ -1,0 +1,86 @@
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import driftswarm as ds
+from driftswarm.report.files import render
+from driftswarm.report.terminal import print_summary
+from driftswarm.report.wording import verdict
+
+AXIS = "swarm.mutation.drift_ratio"
+
+
+def with_means(results, noise=0.01, **means):
+    """One grid point of `results`, with the final regrets rigged."""
+    point = results.isel({AXIS: 0}).copy(deep=True)
+    levels = np.array([means.get(name, 100.0) for name in point["predictor"].values])
+    jitter = noise * np.random.default_rng(0).standard_normal(point["final_regret"].shape)
+    point["final_regret"].values[:] = levels[:, None] + jitter - jitter.mean(1, keepdims=True)
+    return point
+
+
+def test_hindsight_never_wins(small_results):
+    rigged = with_means(small_results, floor=1, best_member=2, hedge=40, kalman=50)
+    won, swarm = verdict(rigged)
+    assert "hedge won" in won
+    assert re.search(r"60\.0+ less regret than base.* 10\.0+ less regret than kalman", swarm)
+
+
+def test_a_baseline_that_beats_the_swarm_is_said_to(small_results):
+    won, swarm = verdict(with_means(small_results, hedge=40, forgetting=30))
+    assert "forgetting won" in won
+    assert "more regret than forgetting" in swarm
+
+
+def test_a_lead_within_the_noise_is_no_win(small_results):
+    sentence = verdict(with_means(small_results, noise=5, hedge=40, kalman=40.1))[0]
+    assert "hedge cannot be told apart from kalman" in sentence
+
+
+def test_divergence_is_shown(small_results, capsys):
+    point = with_means(small_results, hedge=1, kalman=50)
+    point["final_regret"].loc["hedge", 3] = np.inf
+    point["diverged"].loc["hedge"] = 1
+    print_summary(point)
+    printed = capsys.readouterr().out
+    assert re.search(r"hedge +none.*1 diverged", printed)
+    assert "kalman won" in printed
+
+
+@pytest.mark.parametrize("name", ds.plot.__all__)
+def test_figures_draw_the_data_and_mark_hindsight(small_results, name):
+    ax = Figure().add_subplot()
+    assert getattr(ds.plot, name)(small_results, ax=ax) is ax
+    lines = {line.get_label(): line for line in ax.lines}
+    dashed = {label for label, line in lines.items() if line.get_linestyle() == "--"}
+    assert dashed == {"floor (hindsight)", "best_member (hindsight)"}
+    hedge = small_results.sel(predictor="hedge")
+    expected = {
+        "regret": hedge["regret"][1],
+        "sweep": hedge["regret"][:, -1],
+        "recovery": hedge["excess_by_age"][1],
+    }[name]
+    drawn = lines["hedge"].get_ydata()
+    assert len(drawn) >= 3
+    np.testing.assert_array_equal(drawn, expected[: len(drawn)])
+
+
+def test_names_stay_text_and_the_page_stands_alone(small_results, capsys):
+    names = {"kalman": "=1+1", "forgetting": r"<b>$\x$[/b]"}
+    renamed = [names.get(name, name) for name in small_results["predictor"].values]
+    results = small_results.assign_coords(predictor=renamed)
+    files = render(results)
+    page = files["report.html"].decode()
+    assert "<b>" not in page
+    assert "&lt;b&gt;" in page
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+
+    table = pd.read_csv(io.BytesIO(files["summary.csv"]))
+    assert "'=1+1" in set(table["predictor"])
+    np.testing.assert_allclose(table["regret"], results["regret"][..., -1].values.ravel())
+    print_summary(results)
+    assert names["forgetting"] in capsys.readouterr().out
