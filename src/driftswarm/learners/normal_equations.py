@@ -4,6 +4,7 @@ Recursive updates of an inverse are cheaper, but they drift and then diverge in 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -46,15 +47,29 @@ def _solve(gram: jax.Array, ridge: Scalar, vector: jax.Array) -> jax.Array:
         solutions, sounds = _eliminate(jnp.concatenate([matrix, vector[None]])[..., None])
         solution, sound = solutions[:, 0], sounds[0]
     else:
-        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-        solution = jax.scipy.linalg.cho_solve((factor, True), vector)
-        sound = jnp.all(_is_sound(jnp.diagonal(factor) ** 2, jnp.diagonal(matrix)))
+        solution, sound = _lapack(_cholesky, matrix, vector)
     fit: jax.Array = jax.lax.cond(
         batch_max(~sound),
-        lambda: jnp.where(sound, solution, _solve_singular(gram, matrix, vector, solution)),
+        lambda: _lapack(_repair, sound, gram, matrix, vector, solution),
         lambda: solution,
     )
     return fit
+
+
+def _lapack(function: Callable[..., Any], *arguments: jax.Array) -> Any:
+    """Call `function`, on a CPU for one system of a batch at a time.
+
+    There a batched LAPACK call blocks a pool thread while it waits for others of the same pool,
+    so as many such calls at once as there are cores never return.
+    """
+    singly = jax.custom_batching.sequential_vmap(function)
+    return jax.lax.platform_dependent(*arguments, cpu=singly, default=function)
+
+
+def _cholesky(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    sound = jnp.all(_is_sound(jnp.diagonal(factor) ** 2, jnp.diagonal(matrix)))
+    return jax.scipy.linalg.cho_solve((factor, True), vector), sound
 
 
 def _is_sound(pivot: jax.Array, diagonal: jax.Array) -> jax.Array:
@@ -86,25 +101,34 @@ def _eliminate_batch(size: int, _batched: list[bool], systems: jax.Array) -> Any
     return (solution, sound.reshape(size, -1)), (True, True)
 
 
+def _repair(sound: jax.Array, *system: jax.Array) -> Any:
+    return jax.lax.cond(sound, lambda *system: system[-1], _solve_singular, *system)
+
+
 def _solve_singular(
     gram: jax.Array, matrix: jax.Array, vector: jax.Array, direct: jax.Array
 ) -> jax.Array:
     """The solution with no part along directions that the data cannot tell from zero."""
-    resolution = 4 * len(gram) * float_limits().eps
-    # Each is scaled to a unit diagonal, so that the rank does not depend on the features' units.
-    both = jnp.stack([matrix, gram])
-    units = safe_divide(1, jnp.sqrt(jnp.diagonal(both, axis1=1, axis2=2)))
-    values, vectors = jnp.linalg.eigh(both * units[:, :, None] * units[:, None, :])
-    resolved = values > resolution
-
-    basis = units[0, :, None] * vectors[0]
-    inverses = safe_divide(1, jnp.where(resolved[0], values[0], 0))
+    values, directions = _resolved_spectrum(matrix)
+    truncated = directions @ safe_divide(vector @ directions, values)
     # At full rank, elimination keeps a digit or two more than eigenvectors do.
-    solution = jnp.where(resolved[0].all(), direct, basis @ (inverses * (vector @ basis)))
+    solution = jnp.where(values.all(), direct, truncated)
 
     # Eigenvalues ascend, so the leading columns of Q span the unresolved directions.
-    denoised = jnp.where(jnp.abs(vectors[1]) > resolution, vectors[1], 0)
-    orthogonal, _ = jnp.linalg.qr(jnp.where(units[1] > 0, units[1], 1)[:, None] * denoised)
-    unseen = jnp.where(resolved[1, None], 0, orthogonal)
-    shortest: jax.Array = solution - unseen @ (solution @ unseen)
-    return shortest
+    values, directions = _resolved_spectrum(gram)
+    unseen = jnp.where(values[None] == 0, jnp.linalg.qr(directions)[0], 0)
+    return solution - unseen @ (solution @ unseen)
+
+
+def _resolved_spectrum(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Eigenvalues and directions, with 0 for whatever is within rounding of it.
+
+    They are taken at a unit diagonal, so that the rank does not depend on the features' units.
+    """
+    resolution, diagonal = 4 * len(matrix) * float_limits().eps, jnp.diagonal(matrix)
+    units = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    values, vectors = jnp.linalg.eigh(matrix * units[:, None] * units[None])
+    resolved = values > resolution
+    # Back in the features' units, rounding in an unresolved direction could pass for signal.
+    vectors = jnp.where(resolved[None] | (jnp.abs(vectors) > resolution), vectors, 0)
+    return jnp.where(resolved, values, 0), units[:, None] * vectors

@@ -31,9 +31,7 @@ class Job:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.recording = Recording(int(study.steps), math.ceil(study.steps / MOST_TIMES))
-        self.device = jax.config.jax_default_device or jax.local_devices()[0]
-        if isinstance(self.device, str):
-            self.device = jax.local_devices(backend=self.device)[0]
+        (self.device,) = jax.device_put(0).devices()  # wherever JAX puts arrays by default
         self.points = study.points()
         self.predictors = len(study.simulation.deployable)
         check_results_fit(
