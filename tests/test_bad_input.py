@@ -90,6 +90,7 @@ def test_files_and_python_give_the_same_error(load, path, value, fix):
             "10,100",
         ),
         ("steps = ", "not valid TOML"),
+        ("runs = 1\nsteps =\xa05", r"line 2, column 8). 'steps =\xa05'"),
         ("# nothing", "sets nothing"),
         ("steps = 5".encode("utf-16"), "not UTF-8"),
         ("a = " + "[" * 5000, "too deeply"),

@@ -1,6 +1,7 @@
 """Study files."""
 
 import os
+import re
 import tomllib
 from importlib import resources
 from pathlib import Path
@@ -19,7 +20,8 @@ def load_study(path: str | os.PathLike[str] | None = None) -> Study:
         StudyError: The file cannot be read, or does not describe a valid study.
     """
     try:
-        table = tomllib.loads(built_in_text() if path is None else _read(Path(path)))
+        text = built_in_text() if path is None else _read(Path(path))
+        table = tomllib.loads(text)
         if isinstance(table.get("sweep"), dict):
             table["sweep"] = dict(_dotted(table["sweep"]))
     except OSError as error:
@@ -31,7 +33,10 @@ def load_study(path: str | os.PathLike[str] | None = None) -> Study:
     except StudyError:
         raise
     except ValueError as error:
-        raise StudyError(f"{path} is not valid TOML: {error}.") from None
+        # The line's repr shows up invisible and look-alike characters.
+        at = re.search(r"at line (\d+)", str(error))
+        line = ascii(text.split("\n")[int(at[1]) - 1][:120]) if at else ""
+        raise StudyError(f"{path} is not valid TOML: {error}. {line}".rstrip()) from None
     if not table:
         raise StudyError(f"{path} sets nothing. `driftswarm init` writes a study to start from.")
     return Study.from_table(table)

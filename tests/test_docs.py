@@ -1,0 +1,62 @@
+"""The examples in the docs run, and the reference tables match the code."""
+
+import dataclasses
+import json
+import re
+import subprocess
+import sys
+
+import nbclient
+import nbformat
+import pytest
+
+import driftswarm as ds
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples_run(page, tmp_path):
+    script = "\n".join(blocks(page, "python"))
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed
+    assert not re.search(r"\bnan\b", printed, re.IGNORECASE)
+
+
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "toml")])
+def test_study_examples_load(text, tmp_path):
+    (tmp_path / "study.toml").write_text(text)
+    assert ds.load_study(tmp_path / "study.toml") != ds.Study()
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+@pytest.mark.parametrize("family", [ds.Drift, ds.Learner, ds.Rule])
+def test_every_kind_is_listed_with_its_defaults(family):
+    reference = (ROOT / "docs" / "studies.md").read_text()
+    for kind, cls in family.kinds().items():
+        if cls.__module__.startswith("driftswarm"):
+            (row,) = re.findall(rf"\| `{kind}` \| `{cls.__name__}` \|.*", reference)
+            assert getattr(ds, cls.__name__) is cls
+            for field in dataclasses.fields(cls):
+                plain = isinstance(field.default, int | float | str)
+                assert (
+                    f"`{field.name}" + (f" = {json.dumps(field.default)}`" if plain else "") in row
+                )
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
+def test_notebooks_run_and_draw(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
