@@ -14,6 +14,8 @@ from driftswarm.study.files import built_in_text
 BAD_VALUES = [
     ("swarm.mutation.rte", 0.1, "Did you mean 'rate'?"),
     ("swarm.Size", 3, "Did you mean 'size'?"),
+    ("noise", 0.1, "Its place is environment.noise."),
+    ("swarm.mutation.scale", 1e39, "not finite in float32"),
     ("step", 10, "Did you mean 'steps'?"),
     ("swarm.size", "many", "Use a whole number"),
     ("swarm.size", 2.5, "Use a whole number"),
@@ -69,6 +71,7 @@ def test_files_and_python_give_the_same_error(load, path, value, fix):
         ("environment.drift.kind = 'none'\nswarm.mutation.drift_ratio = 1", "scale instead"),
         ("learner.kind = 'kalmann'", "Did you mean 'kalman'?"),
         ("learner.kind = 'os.system'", "learner.kind = 'os.system' is unknown"),
+        ("environment.drift = {kind = 'none', rate = 1}", "for kind 'none'. Remove it"),
         ("learner.kind = [1]", "is unknown"),
         ("baselines.mine.ridge = 1", "baselines.mine.kind is missing"),
         ("baselines.base.kind = 'erm'", "'base' is a name in use"),
@@ -122,6 +125,13 @@ def test_scale_and_drift_ratio_clear_each_other():
     assert scaled.swarm.mutation == ds.Mutation(scale=0.2)
     matched = ds.replace(scaled, {"swarm.mutation.drift_ratio": 2.0})
     assert matched.swarm.mutation == ds.Mutation(drift_ratio=2.0)
+
+
+def test_replace_overrides_an_axis_and_removes_named_parts():
+    study = ds.replace(ds.load_study(), {"swarm.mutation.scale": 0.05, "baselines.floor": None})
+    (point,) = study.points()
+    assert point.swarm.mutation.scale == 0.05
+    assert list(point.baselines) == ["forgetting", "kalman"]
 
 
 def test_objects_built_by_hand_are_checked_on_use():

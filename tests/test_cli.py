@@ -44,7 +44,7 @@ def test_init_writes_the_built_in_study_and_overwrites_nothing(tmp_path):
     [
         (["run", "bad.toml"], "swarm.sise = 3 is an unknown key. Did you mean 'size'?"),
         (["run", "missing.toml"], "Cannot read missing.toml"),
-        (["report", "."], "holds no results.nc"),
+        (["report", "."], "is not a folder with a results.nc"),
     ],
 )
 def test_bad_input_exits_2_with_a_message(tmp_path, arguments, message):

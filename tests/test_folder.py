@@ -69,6 +69,8 @@ def test_a_users_file_is_never_overwritten(tmp_path, small_study, name):
 def test_foreign_and_future_datasets_are_refused(folder, small_study, small_results):
     small_results.drop_attrs().to_netcdf(folder / "results.nc")
     assert_refused(small_study, folder, "not driftswarm's")
+    small_results.drop_vars("final_regret").to_netcdf(folder / "results.nc")
+    assert_refused(small_study, folder, "is damaged")
     small_results.assign_attrs(format_version=99).to_netcdf(folder / "results.nc")
     assert_refused(small_study, folder, "format version 99")
 
@@ -81,6 +83,12 @@ def test_more_runs_replace_our_files_and_keep_the_users(folder, small_study):
     assert (folder / "notes.txt").read_text() == "notes"
     assert [file.read_text() for file in folder.glob("*edited*")] == ["edited"]
     assert "48 runs" in (folder / "report.html").read_text()
+
+
+def test_deleting_the_results_allows_a_fresh_run(folder, small_study):
+    (folder / "results.nc").unlink()
+    assert ds.run(ds.replace(small_study, {"seed": 1}), out=folder).sizes["run"] == small_study.runs
+    assert not list(folder.glob("*edited*"))
 
 
 def test_a_folder_in_use_is_refused(tmp_path, small_study):

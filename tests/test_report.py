@@ -41,6 +41,18 @@ def test_a_lead_within_the_noise_is_no_win(small_results):
     assert "hedge cannot be told apart from kalman" in sentence
 
 
+def test_rounding_is_no_win(small_study):
+    results = ds.run(ds.replace(small_study, {"swarm.mutation.drift_ratio": 0.0}))
+    assert ds.compare(results, "hedge", "base")["difference"] == 0
+    assert "about the same regret as base" in verdict(results)[-1]
+
+
+@pytest.mark.parametrize("name", ds.plot.__all__)
+def test_one_predictor_can_be_plotted_alone(small_results, name):
+    ax = getattr(ds.plot, name)(small_results.sel(predictor="hedge"), ax=Figure().add_subplot())
+    assert [line.get_label() for line in ax.lines] == ["hedge"]
+
+
 def test_divergence_is_shown(small_results, capsys):
     point = with_means(small_results, hedge=1, kalman=50)
     point["final_regret"].loc["hedge", 3] = np.inf

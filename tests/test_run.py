@@ -79,7 +79,9 @@ def test_sweeping_shapes_and_components_and_one_run(tmp_path):
     sweep = {"learner": {"plain": ds.ERM(), "told": ds.Segment()}, "swarm.size": [0]}
     results = ds.run(ds.Study(steps=5, runs=1, sweep=sweep), out=tmp_path)
     assert results["learner"].values.tolist() == ["plain", "told"]
-    assert not results["deployable"].any()  # everything built on a hindsight base is hindsight
+    # Everything built on a hindsight base is hindsight, but only at that grid point.
+    assert results["hindsight"].sel(predictor="hedge").values.tolist() == [[False], [True]]
+    assert not results["deployable"].any()
     assert np.isfinite(results["regret"]).all()
     assert np.isnan(results["regret_se"]).all()
     assert "nothing won" in (tmp_path / "report.html").read_text()
@@ -102,7 +104,10 @@ def test_a_users_own_learner_runs_from_a_file(tmp_path):
         "steps = 5\nruns = 2\nlearner = {kind = 'still', value = 2}\n"
         "environment = {initial_scale = 0, drift = {kind = 'none'}}"
     )
-    results = ds.run(ds.load_study(tmp_path / "study.toml"))
+    study = ds.load_study(tmp_path / "study.toml")
+    results = ds.run(study, out=tmp_path)
+    with pytest.raises(ds.StudyError, match="your own Python code, which may have changed"):
+        ds.run(study, out=tmp_path)
     np.testing.assert_allclose(results["final_regret"].sel(predictor="base"), 5 * 4 * 2**2)
 
 

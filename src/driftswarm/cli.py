@@ -43,6 +43,7 @@ def run(
 def init(study: Annotated[Path, typer.Argument(help="The file to create.")]) -> None:
     """Write a commented study file to start from."""
     try:
+        study.parent.mkdir(parents=True, exist_ok=True)
         with study.open("x", encoding="utf-8") as file:
             file.write(built_in_text())
     except OSError as error:

@@ -32,10 +32,23 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     return f"{guess}Choose from: {', '.join(known)}."
 
 
-def unknown_key(path: str, name: str, value: object, choices: Iterable[str]) -> StudyError:
-    """An error for a key that does not exist inside `path`."""
-    return bad_value(join(path, name), value, f"is an unknown key. {suggest(name, choices)}")
+def unknown_key(
+    path: str, name: str, value: object, choices: Iterable[str], kind: str | None = None
+) -> StudyError:
+    """An error for a key that does not exist inside `path`, which holds a `kind` if it has one."""
+    whose = f" for kind {kind!r}" if kind else ""
+    home = _HOMES.get(name, path)
+    move = f"Its place is {join(home, name) if home else 'the top of the file'}."
+    fix = suggest(name, choices) if home == path else move
+    return bad_value(join(path, name), value, f"is an unknown key{whose}. {fix}")
 
 
+# Keys that have one place in a study, and are easily put in another table.
+_HOMES = {
+    **dict.fromkeys(("steps", "runs", "seed", "dtype"), ""),
+    **dict.fromkeys(("features", "noise", "initial_scale", "correlation", "drift"), "environment"),
+    **dict.fromkeys(("size", "mutation"), "swarm"),
+    **dict.fromkeys(("drift_ratio", "decay"), "swarm.mutation"),
+}
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80

@@ -29,12 +29,18 @@ def set_paths(
         name, dot, rest = key.partition(".")
         if dot:
             nested[name][rest] = value
+        elif name in specs and value is None and isinstance(spec, NamedParts):
+            del values[name]
         elif name in specs:
             direct[name] = parse_field(value, specs[name], join(path, name), values[name])
         elif isinstance(spec, NamedParts):
             direct |= parse_field({name: value}, spec, path)
         elif name == "kind" and isinstance(node, Component) and node.kind:
-            raise bad_value(join(path, name), value, f"cannot be set alone. Set all of {path}.")
+            raise bad_value(
+                join(path, name),
+                value,
+                f'cannot be set alone. Set {path} itself, to a kind or to {{kind = "...", ...}}.',
+            )
         else:
             raise unknown_key(path, name, value, specs)
     values |= direct
@@ -42,7 +48,7 @@ def set_paths(
         if name not in values:
             raise unknown_key(path, name, inner, specs)
         direct[name] = set_paths(values[name], inner, join(path, name), specs.get(name))
-    return node.with_fields(direct) if isinstance(node, Component) else {**node, **direct}
+    return node.with_fields(direct) if isinstance(node, Component) else values | direct
 
 
 def _children(node: Any, spec: Spec | None) -> tuple[dict[str, Any], dict[str, Spec | None]]:

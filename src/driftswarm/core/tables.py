@@ -36,7 +36,9 @@ def from_table(family: type[C], table: Any, path: str = "", default: type[C] | N
     specs = cls.specs()
     for name, value in values.items():
         if name not in specs:
-            raise unknown_key(path, name, value, [*specs, "kind"] if kinds else specs)
+            raise unknown_key(
+                path, name, value, [*specs, "kind"] if kinds and specs else specs, cls.kind
+            )
     for field in dataclasses.fields(cls):
         factory = field.default_factory
         if field.name in values:
@@ -89,3 +91,13 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         return value.tolist()
     return value
+
+
+def holds_users_code(value: Any) -> bool:
+    """Whether `value` holds a class or function from outside, which no table can pin down."""
+    if isinstance(value, Component):
+        fields = [getattr(value, name) for name in value.specs()]
+        return not type(value).__module__.startswith("driftswarm.") or holds_users_code(fields)
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(holds_users_code, value.values() if isinstance(value, Mapping) else value))
+    return callable(value)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -117,6 +116,7 @@ def _check_number(checker: Checker, name: str, value: Any, spec: Number) -> None
         checker.require(jnp.isfinite(value), name, value, f"is not finite. {fix}")
     else:
         value = value.item() if hasattr(value, "item") else value
-        checker.require(abs(value) <= sys.float_info.max, name, value, f"is not finite. {fix}")
+        finite = abs(value) <= float(np.finfo(np.float32).max)
+        checker.require(finite, name, value, f"is not finite in float32. {fix}")
     for word, bound in bounds.items():
         checker.require(_BOUNDS[word](value, bound), name, value, f"is out of range. {fix}")

@@ -15,7 +15,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from driftswarm.core.errors import StudyError, bad_value, suggest
-from driftswarm.report.wording import marked, point_name, value_name
+from driftswarm.report.wording import point_name, value_name
 from driftswarm.study.comparison import critical_value
 from driftswarm.study.results import sweep_axes
 
@@ -25,6 +25,7 @@ FIGURE_SIZE = (7.2, 4.2)
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
 _MEMBER_COLOURS = {"base": "#000000", "mean_member": "#AAAAAA", "best_member": "#666666"}
+_AXIS_CHARACTERS = 52
 _WIDE_RANGE = 20  # values that span more than this factor get a logarithmic axis
 
 
@@ -33,6 +34,7 @@ def regret(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     point, ax = _at_middle(results), _axes(ax)
     _draw(ax, point, point["time"].values, point["regret"], point["regret_se"])
     _scale_y(ax, point["regret"])
+    ax.set_xscale(ax.get_yscale())  # on either pair of scales, linear regret is a straight line
     ax.set(xlabel="Round", ylabel="Cumulative regret")
     return ax
 
@@ -53,10 +55,15 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
     x = line[axis].values if numeric else np.arange(line.sizes[axis])
     _draw(ax, line, x, line["regret"], line["regret_se"], marker="o", joined=numeric)
     if not numeric:
-        ax.set_xticks(x, [_literal(value_name(label)) for label in line[axis].values])
+        room = max(8, _AXIS_CHARACTERS // len(x))
+        labels = [_literal(textwrap.fill(value_name(label), room)) for label in line[axis].values]
+        ax.set_xticks(x, labels, rotation=90 if len(x) > 6 else 0, fontsize="small")
         ax.set_xlim(-0.5, len(x) - 0.5)
-    elif x[0] > 0 and x[-1] >= _WIDE_RANGE * x[0]:
-        ax.set_xscale("log")
+    elif x[0] >= 0 and x[-1] >= _WIDE_RANGE * (least := min(x[x > 0], default=np.inf)):
+        if x[0]:
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
     _scale_y(ax, line["regret"])
     ax.set(xlabel=_literal(axis), ylabel=f"Regret after round {int(line['time']):,}")
     return ax
@@ -71,6 +78,7 @@ def recovery(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     point = point.isel(age=(counts > 0.05 * counts[0]).values)
     if not point.sizes["age"]:
         ax.text(0.5, 0.5, "No change points", ha="center", va="center", transform=ax.transAxes)
+        ax.set_axis_off()
         return ax
     ages = point["age"].values
     _draw(ax, point, ages, point["excess_by_age"], point["excess_by_age_se"])
@@ -87,6 +95,10 @@ def _axes(ax: Axes | None) -> Axes:
 
 
 def _at_middle(results: xr.Dataset, but: str | None = None) -> xr.Dataset:
+    if "predictor" not in results.dims:
+        pooled = ["win_rate", "win_rate_se", "age_count"]
+        alone = results.drop_vars(pooled).expand_dims("predictor")
+        results = alone.assign(results[pooled].reset_coords(drop=True))
     held = [axis for axis in sweep_axes(results) if axis != but]
     return results.isel({axis: (results.sizes[axis] - 1) // 2 for axis in held})
 
@@ -109,10 +121,10 @@ def _draw(
     for place, name in enumerate(names):
         mean, error = (values.sel(predictor=name).values for values in (means, errors))
         mean, half = np.where(np.isfinite(mean), mean, np.nan), reach * error
-        deployable = bool(results["deployable"][place])
+        hindsight = results["hindsight"].sel(predictor=name).values
         style: dict[str, Any] = {"color": colours[name], "linewidth": 1.6, "markersize": 4}
         style |= {"marker": marker or ("o" if len(x) == 1 else None)}
-        style |= {} if deployable else {"linestyle": "--", "markerfacecolor": "white"}
+        style |= {"linestyle": "--", "markerfacecolor": "white"} if hindsight.any() else {}
         if joined and len(x) > 1:
             ax.fill_between(
                 x, mean - half, mean + half, color=colours[name], alpha=0.2, linewidth=0
@@ -123,8 +135,9 @@ def _draw(
             dodged = x + (0 if joined else 0.5 * ((place + 0.5) / len(names) - 0.5))
             ax.vlines(dodged, mean - half, mean + half, color=colours[name])
             lines += ax.plot(dodged, mean, **style)
-        diverged = ", diverged" if results["diverged"][..., place].any() else ""
-        labels.append(_literal(marked(name, deployable)) + diverged)
+        mark = " (hindsight)" if hindsight.all() else " (hindsight at some)" * int(hindsight.any())
+        diverged = ", diverged" if results["diverged"].sel(predictor=name).any() else ""
+        labels.append(_literal(name) + mark + diverged)
         lines[-1].set_label(labels[-1])
     ax.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     ax.spines[["top", "right"]].set_visible(False)
@@ -140,7 +153,7 @@ def _draw(
 
 def _scale_y(ax: Axes, values: xr.DataArray) -> None:
     shown = values.values[np.isfinite(values.values)]
-    if len(shown) and shown.min() > 0 and shown.max() >= _WIDE_RANGE / 2 * shown.min():
+    if len(shown) and shown.min() > 0 and shown.max() >= _WIDE_RANGE * shown.min():
         ax.set_yscale("log")
         ax.set_ylim(shown.min() / 2, shown.max() * 1.4)
     else:

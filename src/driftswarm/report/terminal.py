@@ -1,6 +1,7 @@
 """The summary as the command line prints it."""
 
 import sys
+import textwrap
 
 import xarray as xr
 from rich.cells import cell_len
@@ -31,6 +32,6 @@ def print_summary(results: xr.Dataset) -> None:
             console.print(part.title, style="bold")
         for row in part.rows:
             print_row(row, "dim" if "hindsight" in row[-1] else None)
-    console.print(f"\n{HINDSIGHT_NOTE}\n")
+    console.print(f"\n{textwrap.fill(HINDSIGHT_NOTE, 100)}\n")
     for sentence in verdict(results):
         console.print(sentence, style="bold")

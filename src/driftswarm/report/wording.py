@@ -11,7 +11,10 @@ import xarray as xr
 from driftswarm.study.comparison import compare, summary
 from driftswarm.study.results import sweep_axes
 
-HINDSIGHT_NOTE = "Hindsight rows use knowledge that no deployed predictor has, and never win."
+HINDSIGHT_NOTE = (
+    "Hindsight uses knowledge that no deployed predictor has, so it never wins. The win rate is "
+    "the share of change points at which some mutant had less risk than the base."
+)
 COLUMNS = ("predictor", "regret", "95% interval", "minus base", "95% interval", "note")
 MOST_POINTS_SHOWN = 24
 _MOST_POINTS_NAMED = 4
@@ -42,7 +45,7 @@ def sections(results: xr.Dataset) -> list[Section]:
     for point, own in zip(points[:MOST_POINTS_SHOWN], rows, strict=False):
         parts = [point_name({axis: point[axis].iloc[0] for axis in axes})] if axes else []
         if math.isfinite(win_rate := point["win_rate"].iloc[0]):
-            parts.append(f"win rate {win_rate:.1%}")
+            parts.append(f"win rate {win_rate:.1%} (hindsight)")
         found.append(Section("; ".join(parts), [row for row in own if row not in shared]))
     if len(points) > MOST_POINTS_SHOWN:
         found.append(
@@ -56,7 +59,7 @@ def verdict(results: xr.Dataset) -> list[str]:
     axes = sweep_axes(results)
     outcomes: dict[str, list[str]] = defaultdict(list)
     for index in np.ndindex(results["win_rate"].shape):
-        point = results[["final_regret"]].isel(dict(zip(axes, index, strict=True)))
+        point = results[["final_regret", "hindsight"]].isel(dict(zip(axes, index, strict=True)))
         outcomes[_outcome(point)].append(point_name({axis: point[axis].item() for axis in axes}))
     sentences = [
         f"{_where(places, results['win_rate'].size)}{outcome}"
@@ -76,11 +79,6 @@ def point_name(point: Mapping[str, Any]) -> str:
 def value_name(value: Any) -> str:
     """A value on an axis."""
     return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def marked(name: str, deployable: bool) -> str:
-    """A predictor's name, marked if it is hindsight."""
-    return name if deployable else f"{name} (hindsight)"
 
 
 def _row(record: Mapping[Any, Any]) -> tuple[str, ...]:
@@ -107,7 +105,7 @@ def _estimate(value: float, low: float, high: float, sign: str = "") -> tuple[st
 
 def _contenders(results: xr.Dataset) -> xr.DataArray:
     means = results["final_regret"].mean("run", skipna=False)
-    return means.where(np.isfinite(means) & results["deployable"])
+    return means.where(np.isfinite(means) & ~results["hindsight"])
 
 
 def _outcome(point: xr.Dataset) -> str:
@@ -128,7 +126,7 @@ def _where(places: list[str], points: int) -> str:
     if len(places) == points:
         return "At every grid point, " if points > 1 else "In this study, "
     if len(places) > _MOST_POINTS_NAMED:
-        return f"At {len(places)} of {points} grid points, "
+        return f"At {len(places)} of {points} grid points (see summary.csv), "
     return f"At {' and at '.join(places)}, "
 
 

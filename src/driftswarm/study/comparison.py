@@ -8,6 +8,8 @@ from scipy import special
 from driftswarm.core.errors import bad_value, suggest
 from driftswarm.study.results import sweep_axes
 
+_ROUNDING_UNITS = 32
+
 
 def compare(results: xr.Dataset, a: str, b: str, *, level: float = 0.95) -> xr.Dataset:
     """The final regret of predictor `a` minus that of `b`, paired run by run.
@@ -16,14 +18,26 @@ def compare(results: xr.Dataset, a: str, b: str, *, level: float = 0.95) -> xr.D
     interval at `level`, at each grid point. A negative difference favours `a`. All are NaN where
     either predictor diverged.
     """
-    known = results["predictor"].values.tolist()
-    for name in (a, b):
-        if name not in known:
-            raise bad_value("predictor", name, f"is not in these results. {suggest(name, known)}")
     if not 0 < level < 1:
         raise bad_value("level", level, "is out of range. Use a number between 0 and 1.")
-    first, second = (results["final_regret"].sel(predictor=name, drop=True) for name in (a, b))
-    return mean_with_interval(first - second, level).rename(mean="difference")
+    differences = _minus(_final_regret(results, a), results, b)
+    return mean_with_interval(differences, level).rename(mean="difference")
+
+
+def _final_regret(results: xr.Dataset, name: str) -> xr.DataArray:
+    known = np.atleast_1d(results["predictor"]).tolist()
+    if name not in known:
+        raise bad_value(
+            "predictor", name, f"is needed, but not in the results. {suggest(name, known)}"
+        )
+    return results["final_regret"].sel(predictor=name, drop=True)
+
+
+def _minus(final: xr.DataArray, results: xr.Dataset, name: str) -> xr.DataArray:
+    """Differences within rounding count as 0, or enough runs would make them significant."""
+    other = _final_regret(results, name)
+    rounding = _ROUNDING_UNITS * np.finfo(results.attrs.get("dtype", "float64")).eps * abs(other)
+    return (final - other).where(~(abs(final - other) < rounding), 0)
 
 
 def mean_with_interval(samples: xr.DataArray, level: float = 0.95) -> xr.Dataset:
@@ -46,8 +60,8 @@ def critical_value(runs: int, level: float = 0.95) -> float:
 def summary(results: xr.Dataset) -> pd.DataFrame:
     """A row for each grid point and predictor, with 95% intervals: what `summary.csv` holds."""
     final = results["final_regret"]
-    columns = {"deployable": results["deployable"]}
-    differences = final - final.sel(predictor="base", drop=True)
+    columns = {"deployable": ~results["hindsight"]}
+    differences = _minus(final, results, "base")
     for name, samples in (("regret", final), ("minus_base", differences)):
         estimate = mean_with_interval(samples)
         columns |= {name: estimate["mean"], f"{name}_se": estimate["standard_error"]}

@@ -13,7 +13,8 @@ import filelock
 import xarray as xr
 
 from driftswarm.core.errors import StudyError
-from driftswarm.study.results import FORMAT_VERSION, describe
+from driftswarm.core.tables import holds_users_code
+from driftswarm.study.results import FORMAT_VERSION, VARIABLES, describe
 from driftswarm.study.study import Study
 
 RESULTS = "results.nc"
@@ -32,16 +33,16 @@ class Folder:
         """The stored results."""
         file = self.path / RESULTS
         if not file.is_file():
-            raise StudyError(f"{self.path} holds no {RESULTS}. Give the output folder of a run.")
+            raise StudyError(f"{self.path} is not a folder with a {RESULTS}. Give a run's --out.")
         try:
             with xr.open_dataset(file, engine="h5netcdf") as stored:
                 version = stored.attrs.get("format_version") if "study" in stored.attrs else None
                 results = stored.load() if version == FORMAT_VERSION else None
         except (OSError, ValueError, KeyError, RuntimeError):
             version = results = None
-        if results is not None:
+        if results is not None and set(results.data_vars) >= set(VARIABLES):
             return results
-        if version is None:
+        if version in (None, FORMAT_VERSION):
             raise StudyError(f"{file} is damaged, or is not driftswarm's. It was left as it is.")
         raise StudyError(f"{file} has format version {version}. Upgrade driftswarm to read it.")
 
@@ -49,7 +50,7 @@ class Folder:
         """The results of `study` if they are here, or None if it may store them under `names`."""
         if not os.path.lexists(self.path / RESULTS):
             for name in names:
-                if os.path.lexists(self.path / name):
+                if self._is_users(name):
                     raise StudyError(f"{self.path / name} would be overwritten. {_ELSEWHERE}")
             return None
         results = self.load()
@@ -57,6 +58,15 @@ class Folder:
         stored_runs, _ = stored.pop("runs"), wanted.pop("runs")
         if difference := next(_differences(stored, wanted), None):
             raise StudyError(f"{self.path} holds a different study: {difference}. {_ELSEWHERE}")
+        if list(stored["sweep"]) != list(wanted["sweep"]):
+            raise StudyError(
+                f"{self.path} holds this sweep with its axes in another order. {_ELSEWHERE}"
+            )
+        if any(map(holds_users_code, study.points())):
+            raise StudyError(
+                f"{self.path} holds results of your own Python code, which may have changed since. "
+                f"Open its {RESULTS} with xarray to reuse them. {_ELSEWHERE}"
+            )
         if stored_runs > study.runs:
             raise StudyError(
                 f"runs = {study.runs} would discard some of the {stored_runs} runs in "
@@ -97,13 +107,19 @@ class Folder:
             self._replace(self._digests, json.dumps(self._written() | {name: digest}).encode())
 
     def _protect(self, name: str, incoming: str | None = None) -> None:
+        if self._is_users(name, incoming):
+            _set_aside(self.path / name)
+
+    def _is_users(self, name: str, incoming: str | None = None) -> bool:
         file = self.path / name
-        if os.path.lexists(file) and _digest(file) not in (incoming, self._written().get(name)):
-            _set_aside(file)
+        return os.path.lexists(file) and _digest(file) not in (incoming, self._written().get(name))
 
     def _written(self) -> dict[str, str]:
         """The digest of each file as it was last written."""
-        return dict(json.loads(self._digests.read_bytes())) if self._digests.exists() else {}
+        try:
+            return dict(json.loads(self._digests.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}  # so every file counts as the user's
 
     def _replace(self, file: Path, content: bytes) -> None:
         partial = self.path / _OWN / "partial"

@@ -20,7 +20,8 @@ from driftswarm.study.sweep import read_axes
 
 FORMAT_VERSION = 1
 _VERSIONS = {f"{each.__name__}_version": each.__version__ for each in (driftswarm, jax, jaxlib)}
-_MEANINGS = {
+VARIABLES = {
+    "hindsight": "whether the predictor uses hindsight at this grid point",
     "regret": "mean cumulative excess risk",
     "final_regret": "each run's regret after the last round",
     "excess_by_age": "mean excess risk, `age` rounds after the latest change point",
@@ -59,18 +60,19 @@ def assemble(
     variables["change_gap"] = variables["excess_by_age"].isel(age=0)
     variables["change_gap_se"] = variables["excess_by_age_se"].isel(age=0)
     variables["age_count"] = variable([point.excess_by_age.counted[0] for point in pooled], "age")
-    for name, data in variables.items():
-        data.attrs = {"long_name": _MEANINGS.get(name, f"standard error of {name[:-3]}")}
 
     simulation = study.simulation
     names = sorted(simulation.deployable)
     roles = dict.fromkeys(simulation.synthesis, "synthesis")
     roles |= dict.fromkeys(simulation.baselines, "baseline")
-    deployable = [all(point.deployable[name] for point in points) for name in names]
+    hindsight = np.array([[not point.deployable[name] for name in names] for point in points])
+    variables["hindsight"] = variable(hindsight, "predictor")
+    for name, data in variables.items():
+        data.attrs = {"long_name": VARIABLES.get(name, f"standard error of {name[:-3]}")}
     coords = {
         **{path: list(axis) for path, axis in axes.items()},
         "predictor": names,
-        "deployable": ("predictor", deployable),
+        "deployable": ("predictor", ~hindsight.any(0)),
         "role": ("predictor", [roles.get(name, "member") for name in names]),
         "time": time,
         "run": np.arange(study.runs),

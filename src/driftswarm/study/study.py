@@ -1,7 +1,7 @@
 """A study: a simulation, how long and how often to run it, and what to sweep."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from driftswarm.core.component import Component, choice, count
@@ -71,7 +71,8 @@ def replace(original: C, changes: Mapping[str, Any]) -> C:
     """A checked copy of a study, simulation or component, with values set by dotted path.
 
     Paths are the keys of a study file. Values may be traced. Setting a mutation's `scale` clears
-    its `drift_ratio`, and the reverse.
+    its `drift_ratio`, and the reverse. Setting what a study sweeps removes that axis, and setting a
+    named rule or baseline to None removes it.
 
     >>> replace(Study(), {"runs": 10, "swarm.size": 8}).simulation.swarm.size
     8
@@ -83,11 +84,22 @@ def replace(original: C, changes: Mapping[str, Any]) -> C:
         paths = {str(path).removeprefix("simulation."): value for path, value in changes.items()}
         simulation = paths.pop("simulation", original.simulation)
         settings, parts = _split(paths)
+        settings.setdefault("sweep", _without_axes_on(original.sweep, parts))
         changed = original.with_fields({**settings, "simulation": set_paths(simulation, parts)})
     else:
         changed = set_paths(original, changes)
     validate(changed)
     return changed
+
+
+def _without_axes_on(sweep: Mapping[str, Any], paths: Iterable[str]) -> dict[str, Any]:
+    """`sweep` without the axes that would override one of `paths`."""
+    fixed = {path.replace("mutation.drift_ratio", "mutation.scale") for path in paths}
+    return {
+        axis: values
+        for axis, values in sweep.items()
+        if axis.replace("mutation.drift_ratio", "mutation.scale") not in fixed
+    }
 
 
 def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
