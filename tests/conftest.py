@@ -5,6 +5,7 @@ import jax
 import matplotlib as mpl
 import pytest
 from hypothesis import settings
+from jax.experimental.compilation_cache import compilation_cache
 
 import driftswarm as ds
 
@@ -13,6 +14,18 @@ jax.config.update("jax_num_cpu_devices", 2)
 mpl.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilation_cache(tmp_path_factory):
+    """Workers, notebooks and commands compile many of the same programs."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "compiled"
+    # A size limit makes JAX lock the folder.
+    for name, value in {"dir": str(folder), "max_size": 2**30}.items():
+        os.environ[f"JAX_COMPILATION_CACHE_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_compilation_cache_{name}", value)
+    compilation_cache.reset_cache()
 
 
 @pytest.fixture

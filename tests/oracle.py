@@ -43,6 +43,20 @@ def learner_fits(learner, environment, x, y, changed):
         case "kalman":
             added = [learner.process_variance] * len(y)
             return kalman_fits(x, y, learner.prior_variance, learner.noise_variance, added)
+        case "frozen":
+            fits = learner_fits(learner.learner, environment, x, y, changed)
+            return fits[np.minimum(rounds, learner.rounds)]
+        case "optax":
+            fits = [np.zeros(x.shape[1])]
+            for row, target in zip(x[:-1], y[:-1], strict=True):
+                fits.append(fits[-1] - learner.learning_rate * 2 * (fits[-1] @ row - target) * row)
+            return np.array(fits)
+        case "bank":
+            parts = [
+                learner_fits(each, environment, x, y, changed) for each in learner.learners.values()
+            ]
+            weights = rule_weights(learner.rule, np.einsum("itj,tj->ti", parts, x), y)
+            return np.einsum("ti,itj->tj", weights, parts)
         case "segment":
             return segment_fits(x, y, changed, learner.ridge)
         case "floor":
@@ -55,6 +69,7 @@ def rule_weights(rule, predictions, targets):
     """The weights held before each round."""
     members = predictions.shape[1]
     weights, memory, history = np.full(members, 1 / members), np.zeros(members), []
+    gap = 0.0
     for row, target in zip(predictions, targets, strict=True):
         history.append(weights)
         losses, own = (row - target) ** 2, (weights @ row - target) ** 2
@@ -67,6 +82,18 @@ def rule_weights(rule, predictions, targets):
             case "fixed_share":
                 kept = weights * np.exp(-rule.learning_rate * losses)
                 weights = (1 - rule.share) * kept / kept.sum() + rule.share / members
+            case "leader":
+                memory = rule.discount * memory + losses
+                weights = 1.0 * np.isclose(memory, memory.min(), rtol=1e-12, atol=0)
+            case "adahedge":
+                rate, least = np.log(members) / gap if gap else np.inf, losses[weights > 0].min()
+                mix = (
+                    least - np.log(weights @ np.exp(-rate * (losses - least))) / rate
+                    if gap
+                    else least
+                )
+                memory, gap = memory + losses, gap + max(weights @ losses - mix, 0)
+                weights = np.exp(-np.log(members) / gap * (memory - memory.min()))
             case "allora":
                 gain = np.log10(max(own, 1e-12)) - np.log10(np.maximum(losses, 1e-12))
                 memory = (1 - rule.smoothing) * memory + rule.smoothing * gain

@@ -14,8 +14,14 @@ MATCHED = ds.load_study(DATA / "studies" / "matched.toml").simulation
 EVERYTHING = {"environment.drift.rate": 0.05, "environment.correlation": 0.6, "swarm.size": 70}
 CASES = {
     "sparse": EVERYTHING,
-    "dense": EVERYTHING | {"swarm.mutation": {"rate": 3.0, "scale": 0.05, "decay": 0.1}},
-    "segment base": {"environment.drift.rate": 0.05, "learner": ds.Segment(), "baselines": {}},
+    "dense": EVERYTHING
+    | {"swarm.mutation": {"rate": 3.0, "scale": 0.05, "decay": 0.1}, "baselines": {}},
+    "bank as base": {
+        "environment.drift.rate": 0.05,
+        "learner": ds.Bank(learners={"told": ds.Segment(), "plain": ds.ERM()}, rule=ds.Hedge()),
+        "synthesis": {"leader": ds.Leader(), "adahedge": ds.AdaHedge()},
+        "baselines": {"frozen": ds.Frozen(rounds=9), "sgd": ds.Optax(learning_rate=0.05)},
+    },
     # Allora takes the log of losses near 0, which magnifies float32 rounding without bound.
     "float32": EVERYTHING
     | {"synthesis": {name: rule for name, rule in MATCHED.synthesis.items() if name != "allora"}},

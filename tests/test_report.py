@@ -41,6 +41,14 @@ def test_a_lead_within_the_noise_is_no_win(small_results):
     assert "hedge cannot be told apart from kalman" in sentence
 
 
+def test_paired_medians_decide_who_won(small_results):
+    point = with_means(small_results).assign_attrs(statistic="median")
+    point["final_regret"].loc["kalman"] = np.arange(24.0)
+    point["final_regret"].loc["hedge"] = np.arange(24.0) - 0.1 + 30 * (np.arange(24) < 3)
+    assert point["final_regret"].sel(predictor="hedge").median() > 11.5
+    assert "hedge won" in verdict(point)[0]
+
+
 def test_rounding_is_no_win(small_study):
     results = ds.run(ds.replace(small_study, {"swarm.mutation.drift_ratio": 0.0}))
     assert ds.compare(results, "hedge", "base")["difference"] == 0

@@ -47,6 +47,10 @@ def test_every_run_can_be_replayed_alone(small_study, small_results):
         np.testing.assert_allclose(own["regret_se"], stats.sem(regret), rtol=1e-3)
         gap = runs.excess[name][runs.changed].mean()
         np.testing.assert_allclose(own["change_gap"], gap, rtol=1e-4)
+        changed, excess = np.asarray(runs.changed), np.asarray(runs.excess[name])
+        started = changed.cumsum(1) > 0
+        parts = [(excess * mask).sum(1).mean() for mask in (~started, changed, started & ~changed)]
+        np.testing.assert_allclose(own["regret_split"], parts, rtol=1e-4)
     np.testing.assert_allclose(point["win_rate"], runs.wins.sum() / runs.changes.sum(), rtol=1e-6)
 
 
@@ -80,7 +84,7 @@ def test_sweeping_shapes_and_components_and_one_run(tmp_path):
     results = ds.run(ds.Study(steps=5, runs=1, sweep=sweep), out=tmp_path)
     assert results["learner"].values.tolist() == ["plain", "told"]
     # Everything built on a hindsight base is hindsight, but only at that grid point.
-    assert results["hindsight"].sel(predictor="hedge").values.tolist() == [[False], [True]]
+    assert results["hindsight"].sel(predictor="auto").values.tolist() == [[False], [True]]
     assert not results["deployable"].any()
     assert np.isfinite(results["regret"]).all()
     assert np.isnan(results["regret_se"]).all()
@@ -109,6 +113,21 @@ def test_a_users_own_learner_runs_from_a_file(tmp_path):
     with pytest.raises(ds.StudyError, match="your own Python code, which may have changed"):
         ds.run(study, out=tmp_path)
     np.testing.assert_allclose(results["final_regret"].sel(predictor="base"), 5 * 4 * 2**2)
+
+
+def test_infinite_variance_gives_quantiles_in_place_of_means(tmp_path):
+    cauchy = {"environment.drift": {"rate": 0.1, "law": ds.StudentT(degrees=1)}, "swarm.size": 4}
+    results = ds.run(ds.replace(ds.Study(steps=40, runs=101), cauchy), out=tmp_path)
+    final, table = results["final_regret"], ds.summary(results)
+    assert set(table["statistic"]) == {"median"}
+    np.testing.assert_allclose(table["regret"], final.median("run"))
+    np.testing.assert_allclose(table["regret_q95"], final.quantile(0.95, "run"))
+    np.testing.assert_allclose(results["regret_median"][:, -1], final.median("run"))
+    differences = final.sel(predictor="best_member") - final.sel(predictor="base")
+    interval = stats.quantile_test(differences).confidence_interval()
+    compared = ds.compare(results, "best_member", "base")
+    np.testing.assert_allclose([compared["low"], compared["high"]], interval)
+    assert "a mean need not exist" in (tmp_path / "report.html").read_text()
 
 
 def test_compare_is_the_paired_t_interval(small_results):

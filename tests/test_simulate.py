@@ -12,7 +12,9 @@ from driftswarm.core import draws
 from tests.helpers import DATA, assert_mean
 
 KEY, STEPS = jax.random.key(0), 70
-SMALL = ds.replace(ds.Simulation(), {"swarm.size": 8, "environment.drift.rate": 0.05})
+SMALL = ds.replace(
+    ds.Simulation(), {"swarm.size": 8, "synthesis": {"hedge": {}}, "environment.drift.rate": 0.05}
+)
 MATCHED = ds.load_study(DATA / "studies" / "matched.toml").simulation
 assert_close = functools.partial(chex.assert_trees_all_close, rtol=2e-4, atol=1e-6)
 
@@ -143,7 +145,7 @@ def test_the_ensemble_in_a_users_loop_is_the_one_simulated():
 
 def test_gradients_match_differences_and_are_finite_at_the_edges(float64):
     names = {
-        "synthesis": {"fixed_share": {}, "allora": {}, "hedge": {}},
+        "synthesis": {"fixed_share": {}, "allora": {}, "hedge": {}, "auto": {}},
         "baselines": {"kalman": {}},
     }
     simulation = ds.replace(SMALL, names)

@@ -1,6 +1,7 @@
 import functools
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import driftswarm as ds
 from tests.helpers import DATA, weights_of
 
 RULES = [rule() for rule in ds.Rule.kinds().values()]
+RULES += [ds.Hedge(gradient_trick=True), ds.MLPoly(gradient_trick=True)]
 EDGES = [ds.Hedge(learning_rate=0.0, discount=0.0), ds.FixedShare(learning_rate=0.0, share=0.0)]
 
 
@@ -35,10 +37,11 @@ def test_weights_are_a_distribution_in_any_units(rule, seed, unit):
 @given(seed=st.integers(0, 1000), order=st.permutations(range(5)))
 def test_the_order_of_members_does_not_matter(rule, seed, order):
     predictions, targets = experts(seed)
-    expected = np.asarray(weights_of(rule, predictions, targets))[:, order]
-    np.testing.assert_allclose(
-        weights_of(rule, predictions[:, order], targets), expected, atol=1e-4
-    )
+    with jax.enable_x64(True):  # rules that feed on their own prediction magnify rounding
+        expected = np.asarray(weights_of(rule, predictions, targets))[:, order]
+        np.testing.assert_allclose(
+            weights_of(rule, predictions[:, order], targets), expected, atol=1e-9
+        )
 
 
 @pytest.mark.parametrize("rule", RULES + EDGES, ids=repr)
@@ -64,14 +67,58 @@ def test_a_weight_that_underflowed_can_come_back(rule):
     np.testing.assert_allclose(weights[np.array([20, 40, 59]), 1], [0, 0.5, 1], atol=1e-3)
 
 
-@given(seed=st.integers(0, 1000), learning_rate=st.floats(0.05, 0.5))
-def test_hedge_keeps_its_regret_bound(seed, learning_rate):
-    # Squared loss on [0, 1] is exp-concave at these rates, so regret is at most ln(K) / rate.
+def unit_game(rule, seed):
+    """The losses of a rule and of its members, on predictions and targets within [0, 1]."""
     predictions, targets = (1 / (1 + np.exp(-3 * values)) for values in experts(seed))
-    weights = weights_of(ds.Hedge(learning_rate=learning_rate, discount=1.0), predictions, targets)
-    own = np.sum((np.sum(weights * predictions, 1) - targets) ** 2)
-    best = np.sum((predictions - targets[:, None]) ** 2, 0).min()
-    assert own - best <= np.log(5) / learning_rate
+    predictions[30:] = predictions[30:, ::-1] if seed % 2 else predictions[30:]
+    weights = np.asarray(weights_of(rule, predictions, targets))
+    own = np.sum(weights * predictions, 1)
+    return (own - targets) ** 2, (predictions - targets[:, None]) ** 2, weights
+
+
+@given(seed=st.integers(0, 1000), rate=st.floats(0.05, 2), share=st.floats(0.001, 0.2))
+def test_hedge_and_fixed_share_keep_their_bounds(seed, rate, share):
+    # Squared loss on [0, 1] is exp-concave up to a rate of 1/2; beyond, it pays rate/8 a round.
+    slack = 0 if rate <= 0.5 else 60 * rate / 8
+    own, losses, _ = unit_game(ds.Hedge(learning_rate=rate, discount=1.0), seed)
+    assert own.sum() - losses.sum(0).min() <= np.log(5) / rate + slack
+    own, losses, _ = unit_game(ds.FixedShare(learning_rate=rate, share=share), seed)
+    one_switch = losses[:30].sum(0).min() + losses[30:].sum(0).min()
+    assert own.sum() - one_switch <= (np.log(25 / share) - 58 * np.log1p(-share)) / rate + slack
+
+
+@given(seed=st.integers(0, 1000))
+def test_adahedge_keeps_its_bound(seed):
+    # De Rooij et al. (2014), Theorem 6.
+    _, losses, weights = unit_game(ds.AdaHedge(), seed)
+    mean = np.sum(weights * losses, 1)
+    variance = np.sum(weights * (losses - mean[:, None]) ** 2)
+    bound = 2 * np.sqrt(variance * np.log(5)) + np.ptp(losses, 1).max() * (4 / 3 * np.log(5) + 2)
+    assert mean.sum() - losses.sum(0).min() <= bound
+
+
+@given(seed=st.integers(0, 1000))
+def test_ml_poly_keeps_its_bound(seed):
+    # Gaillard et al. (2014), Theorem 5, against every member at once.
+    own, losses, _ = unit_game(ds.MLPoly(), seed)
+    regrets = own[:, None] - losses
+    assert (regrets.sum(0) <= np.sqrt(5 * (1 + np.log(61)) * (1 + np.sum(regrets**2, 0)))).all()
+
+
+@given(seed=st.integers(0, 1000))
+def test_the_leader_pays_only_when_it_changes(seed):
+    # De Rooij et al. (2014), Lemma 10.
+    own, losses, _ = unit_game(ds.Leader(discount=1.0), seed)
+    changes = 1 + np.count_nonzero(np.diff(losses.cumsum(0).argmin(1)))
+    assert own.sum() - losses.sum(0).min() <= changes * np.ptp(losses, 1).max() + 1e-5
+
+
+@pytest.mark.parametrize("rule", [ds.Auto(), ds.AdaHedge(), ds.MLPoly(), ds.Leader()], ids=repr)
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_rules_with_no_rate_ignore_units(rule, unit):
+    predictions, targets = experts()
+    scaled = weights_of(rule, unit * predictions, unit * targets)
+    np.testing.assert_allclose(scaled, weights_of(rule, predictions, targets), atol=1e-4)
 
 
 OPERA = json.loads((DATA / "opera.json").read_text())
@@ -79,14 +126,17 @@ OPERA = json.loads((DATA / "opera.json").read_text())
 
 @pytest.mark.parametrize(
     "case",
-    [case for case in OPERA["cases"] if case["model"] != "MLpol" and not case["gradient_trick"]],
+    OPERA["cases"],
     ids=lambda case: case["model"],
 )
 def test_weights_match_opera(float64, case):
-    rate = case["parameters"]["eta"]
-    rule = ds.Hedge(learning_rate=rate, discount=1.0)
-    if case["model"] == "FS":
-        rule = ds.FixedShare(learning_rate=rate, share=case["parameters"]["alpha"])
+    known, trick = case["parameters"], {"gradient_trick": case["gradient_trick"]}
+    if case["model"] == "EWA":
+        rule = ds.Hedge(learning_rate=known["eta"], discount=1.0, **trick)
+    elif case["model"] == "FS":
+        rule = ds.FixedShare(learning_rate=known["eta"], share=known["alpha"], **trick)
+    else:
+        rule = ds.MLPoly(**trick)
     weights = weights_of(rule, np.array(OPERA["experts"]), np.array(OPERA["y"]))
     np.testing.assert_allclose(weights, case["weights"], atol=1e-9, rtol=0)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
+import numpy as np
 
 from driftswarm.core.errors import join
 
@@ -58,9 +59,23 @@ class NamedParts:
     """Components of the given family, under names that the user chooses."""
 
     family: type[Component]
+    usual: type[Component] | None = None
+    """The class of a table that gives no `kind`, and whose name is not one."""
 
 
-Spec: TypeAlias = Number | Count | Choice | Part | NamedParts
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """Anything else that is fixed at compile time. The component checks it itself."""
+
+
+class FrozenTable(dict[str, Any]):
+    """A table that can be a static field."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+Spec: TypeAlias = Number | Count | Choice | Part | NamedParts | Static
 
 
 def number(default: Any = dataclasses.MISSING, **limits: Any) -> Any:
@@ -86,9 +101,18 @@ def part(family: type[Any], default: Callable[[], Any] | None = None) -> Any:
     return dataclasses.field(default_factory=default or family, metadata={"spec": Part(family)})
 
 
-def named_parts(family: type[Any], default: Callable[[], Mapping[str, Any]] = dict) -> Any:
+def named_parts(
+    family: type[Any],
+    default: Callable[[], Mapping[str, Any]] = dict,
+    usual: type[Any] | None = None,
+) -> Any:
     """Declare a field that maps names to components of `family`."""
-    return dataclasses.field(default_factory=default, metadata={"spec": NamedParts(family)})
+    return dataclasses.field(default_factory=default, metadata={"spec": NamedParts(family, usual)})
+
+
+def static(default: Any = None) -> Any:
+    """Declare a field for lists, tables or functions. Each distinct value compiles apart."""
+    return dataclasses.field(default=default, metadata={"spec": Static(), "static": True})
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -106,6 +130,11 @@ class Component:
         cls.kind = kind
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         jax.tree_util.register_dataclass(cls)
+
+    def __post_init__(self) -> None:
+        for name, spec in self.specs().items():
+            if isinstance(spec, Static):
+                object.__setattr__(self, name, _frozen(getattr(self, name)))
 
     def check(self, checker: Checker) -> None:
         """Check whatever involves several fields. Each field's own range already holds."""
@@ -126,6 +155,21 @@ class Component:
     def with_fields(self, changes: Mapping[str, Any]) -> Self:
         """A copy with some fields set. Override it where setting one field clears another."""
         return dataclasses.replace(self, **changes)
+
+
+class _FrozenList(tuple[Any, ...]):
+    """Marks a list as frozen already, since it may be long and unflattening is frequent."""
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, _FrozenList):
+        return value
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return FrozenTable({name: _frozen(item) for name, item in value.items()})
+    is_list = type(value) in (list, tuple, range)
+    return _FrozenList(map(_frozen, value)) if is_list else value
 
 
 C = TypeVar("C", bound=Component)

@@ -61,7 +61,7 @@ def parse_field(value: Any, spec: Spec | None, path: str, usual: Any = None) -> 
             raise bad_value(path, value, f"has the wrong type. Use tables, such as [{path}.NAME].")
         kinds = spec.family.kinds()
         return {
-            name: from_table(spec.family, table, join(path, name), kinds.get(name))
+            name: from_table(spec.family, table, join(path, name), kinds.get(name, spec.usual))
             for name, table in value.items()
         }
     return value
@@ -90,7 +90,10 @@ def to_plain(value: Any) -> Any:
         return [to_plain(item) for item in value]
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         return value.tolist()
-    return value
+    if value is None or isinstance(value, str | int | float):
+        return value
+    leaves = jax.tree.leaves(value)
+    return "<Python code>" if len(leaves) == 1 and leaves[0] is value else to_plain(leaves)
 
 
 def holds_users_code(value: Any) -> bool:

@@ -91,7 +91,7 @@ def working_numbers(component: C) -> C:
 
     def convert(value: Any, spec: Number, path: str) -> jax.Array:
         array = jnp.asarray(value, float)
-        return _without_derivative(path, array) if spec.probability else array
+        return without_derivative(path, array) if spec.probability else array
 
     return map_numbers(convert, component)
 
@@ -114,7 +114,8 @@ def safe_sqrt(value: Any) -> jax.Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _without_derivative(_path: str, value: jax.Array) -> jax.Array:
+def without_derivative(_path: str, value: jax.Array) -> jax.Array:
+    """`value`, which sets the odds of a discrete event. Differentiating through it raises."""
     return value
 
 
@@ -127,4 +128,4 @@ def _refuse_derivative(path: str, primals: Any, tangents: Any) -> Any:
     return primals[0], tangents[0]
 
 
-_without_derivative.defjvp(_refuse_derivative, symbolic_zeros=True)
+without_derivative.defjvp(_refuse_derivative, symbolic_zeros=True)

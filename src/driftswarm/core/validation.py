@@ -95,6 +95,16 @@ def check_names(checker: Checker, name: str, named: Mapping[Any, Any]) -> None:
         )
 
 
+def is_numbers(value: Any, dimensions: int) -> bool:
+    """Whether `value` is a non-empty, rectangular nest of finite numbers."""
+    try:
+        array = np.array(value)
+    except ValueError:
+        return False
+    shaped = array.ndim == dimensions and array.size > 0
+    return shaped and array.dtype.kind in "fi" and bool(np.isfinite(array).all())
+
+
 def _check_component(checker: Checker, component: Component) -> None:
     for name, spec in component.specs().items():
         check_field(checker, name, getattr(component, name), spec)

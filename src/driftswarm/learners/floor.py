@@ -1,15 +1,18 @@
 """The least regret that any deployable predictor could have."""
 
-from typing import ClassVar, NoReturn
+from typing import NoReturn, cast
 
 import jax
 import jax.numpy as jnp
 
 from driftswarm.core.component import PyTree, Scalar
 from driftswarm.core.errors import StudyError
+from driftswarm.core.validation import Checker
 from driftswarm.learners.kalman import Belief
-from driftswarm.learners.learner import Learner, Observation
+from driftswarm.learners.learner import Learner, Observation, Task
 from driftswarm.world.environment import Environment
+from driftswarm.world.laws import Gaussian
+from driftswarm.world.risk import is_exact
 
 
 class Floor(Learner, kind="floor"):
@@ -19,13 +22,28 @@ class Floor(Learner, kind="floor"):
     expected regret.
     """
 
-    hindsight: ClassVar[bool] = True
+    @property
+    def hindsight(self) -> bool:
+        return True
+
+    def check_task(self, checker: Checker, task: Task) -> None:
+        world = task.environment
+        if world is None:
+            raise _untold()
+        needs = {
+            "a linear truth and model with squared loss": is_exact(world, task.model, task.loss),
+            "Gaussian noise": type(world.noise_law) is Gaussian,
+            "random Gaussian jumps": world.drift.gaussian_jump_variance is not None,
+        }
+        for need, met in needs.items():
+            fix = 'For a strong baseline, use kind = "segment", "kalman" or "optax".'
+            checker.require(met, "kind", self.kind, f"is a floor only for {need}. {fix}")
 
     def told(self, environment: Environment) -> Learner:
         return _InformedFilter(
             prior_variance=environment.initial_scale**2,
             noise_variance=environment.noise**2,
-            jump_variance=environment.drift.jump_variance,
+            jump_variance=cast("Scalar", environment.drift.gaussian_jump_variance),
         )
 
     def init(self, params: PyTree) -> NoReturn:
@@ -39,10 +57,13 @@ class Floor(Learner, kind="floor"):
 
 
 class _InformedFilter(Learner):
-    hindsight: ClassVar[bool] = True
     prior_variance: Scalar
     noise_variance: Scalar
     jump_variance: Scalar
+
+    @property
+    def hindsight(self) -> bool:
+        return True
 
     def init(self, params: jax.Array) -> Belief:
         return Belief.prior(params, self.prior_variance)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.sums import RunningSum, dot_first, sum_last
 from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
-from driftswarm.learners.learner import Learner, Observation
+from driftswarm.learners.learner import LinearLearner, Observation
 
 
 class Belief(NamedTuple):
@@ -54,7 +54,7 @@ class Belief(NamedTuple):
         return Belief(mean, self.root - (damping * gain)[:, None] * spread[None])
 
 
-class Kalman(Learner, kind="kalman"):
+class Kalman(LinearLearner, kind="kalman"):
     """The posterior mean if β were a random walk.
 
     The prior is N(0, `prior_variance`·I), every round adds `process_variance`·I, and targets

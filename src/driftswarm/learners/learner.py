@@ -2,12 +2,14 @@
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 
 from driftswarm.core.component import Component, PyTree
 from driftswarm.core.tracing import scan_rows
+from driftswarm.core.validation import Checker
+from driftswarm.models.linear import Linear
 from driftswarm.models.losses import Loss
 from driftswarm.models.model import Model
 from driftswarm.world.environment import Environment
@@ -23,14 +25,29 @@ class Observation(NamedTuple):
 
     def objective(self, params: PyTree) -> jax.Array:
         """The loss that `params` would have had in this round."""
+        if (logit := self.model.logit(params, self.x)) is not None:
+            return self.loss.of_logit(logit, self.y)
         return self.loss(self.model.apply(params, self.x), self.y)
+
+
+class Task(NamedTuple):
+    """What a learner is asked to do. Outside a simulation there is no `environment`."""
+
+    model: Model
+    loss: Loss
+    environment: Environment | None = None
 
 
 class Learner(Component, abc.ABC):
     """Fits a model's parameters one observation at a time."""
 
-    hindsight: ClassVar[bool] = False
-    """Whether it is told things that no deployed learner could know."""
+    @property
+    def hindsight(self) -> bool:
+        """Whether it is told things that no deployed learner could know."""
+        return False
+
+    def check_task(self, checker: Checker, task: Task) -> None:
+        """Refuse a task that this learner makes no sense for."""
 
     @abc.abstractmethod
     def init(self, params: PyTree) -> PyTree:
@@ -66,6 +83,10 @@ class Learner(Component, abc.ABC):
 
         return scan_rows(step, state, (observations.x, observations.y, changed))
 
+    def briefed(self, environment: Environment) -> "Learner":
+        """This learner, ready to run. Only a hindsight learner is told about the world."""
+        return self.told(environment) if self.hindsight else self
+
     def told(self, environment: Environment) -> "Learner":
         """This learner, knowing the world's true settings. Called only if `hindsight` is set."""
         return self
@@ -73,3 +94,13 @@ class Learner(Component, abc.ABC):
     def reveal(self, state: PyTree, changed: jax.Array) -> PyTree:
         """Hear whether the round just scored was a change point. Only if `hindsight` is set."""
         return state
+
+
+class LinearLearner(Learner):
+    """A learner that fits x·θ by squared error, whatever loss it is scored on."""
+
+    def check_task(self, checker: Checker, task: Task) -> None:
+        name = task.model.kind or type(task.model).__name__
+        fix = 'Use kind = "optax", which trains any model.'
+        linear = isinstance(task.model, Linear)
+        checker.require(linear, "kind", self.kind, f"fits only the linear model, not {name}. {fix}")

@@ -5,11 +5,11 @@ import abc
 import jax
 
 from driftswarm.core.component import PyTree, Scalar, number
-from driftswarm.learners.learner import Learner, Observation
+from driftswarm.learners.learner import LinearLearner, Observation
 from driftswarm.learners.normal_equations import MOST_ELIMINATED, ridge_fit
 
 
-class LeastSquares(Learner):
+class LeastSquares(LinearLearner):
     """A subclass keeps the sums of `products`, and the fit follows from those alone."""
 
     ridge: Scalar = number(0.1, at_least=0)

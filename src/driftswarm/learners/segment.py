@@ -1,13 +1,13 @@
 """Least squares that restarts at the true change points."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.sums import RunningSum, sum_last
-from driftswarm.learners.learner import Learner, Observation
+from driftswarm.learners.learner import LinearLearner, Observation
 from driftswarm.learners.normal_equations import empty_sums, products, ridge_fit
 
 
@@ -19,14 +19,17 @@ class SegmentState(NamedTuple):
     sums: RunningSum
 
 
-class Segment(Learner, kind="segment"):
+class Segment(LinearLearner, kind="segment"):
     """Hindsight: ERM since the last change point, with `ridge` centred on the fit held then.
 
     It hears of a change after that round is scored, and that round's data opens the new segment.
     """
 
-    hindsight: ClassVar[bool] = True
     ridge: Scalar = number(1.0, at_least=0)
+
+    @property
+    def hindsight(self) -> bool:
+        return True
 
     def init(self, params: jax.Array) -> SegmentState:
         return SegmentState(params, params, empty_sums(len(params)))

@@ -16,6 +16,7 @@ from driftswarm.study.comparison import summary
 from driftswarm.study.results import sweep_axes
 
 PAGE, TABLE = "report.html", "summary.csv"
+TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("driftswarm", "report"), autoescape=True)
 _FORMATS: dict[str, dict[str, Any]] = {
     "png": {"dpi": 200},
     "pdf": {"metadata": {"CreationDate": None}},  # so that redrawing gives the same bytes
@@ -56,16 +57,9 @@ def render(results: xr.Dataset) -> dict[str, bytes]:
     for chart in charts(sweep_axes(results)):
         figure = Figure(figsize=plot.FIGURE_SIZE, layout="constrained")
         chart.draw(results, ax=figure.add_subplot())
-        for form, options in _FORMATS.items():
-            buffer = io.BytesIO()
-            figure.savefig(buffer, format=form, **options)
-            files[f"{chart.name}.{form}"] = buffer.getvalue()
-        figures.append((chart.caption, base64.b64encode(files[f"{chart.name}.png"]).decode()))
+        figures.append((chart.caption, save_figure(figure, chart.name, files)))
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("driftswarm", "report"), autoescape=True
-    )
-    page = templates.get_template("page.html").render(
+    page = TEMPLATES.get_template("page.html").render(
         headline=wording.headline(results),
         verdict=wording.verdict(results),
         columns=wording.COLUMNS,
@@ -76,6 +70,15 @@ def render(results: xr.Dataset) -> dict[str, bytes]:
         attrs=results.attrs,
     )
     return files | {PAGE: page.encode()}
+
+
+def save_figure(figure: Figure, name: str, files: dict[str, bytes]) -> str:
+    """Add the figure to `files` in each format, and return its PNG in base 64, for a page."""
+    for form, options in _FORMATS.items():
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=form, **options)
+        files[f"{name}.{form}"] = buffer.getvalue()
+    return base64.b64encode(files[f"{name}.png"]).decode()
 
 
 def _table(results: xr.Dataset) -> bytes:

@@ -2,12 +2,12 @@
 
 A sweep is shown at the middle of each axis that the figure does not span. To see another point,
 select it first: `plot.regret(results.sel({"swarm.size": 64}))`. Bands are 95% intervals of the
-mean. Hindsight is dashed and labelled.
+mean, or of the median where regret has no mean. Hindsight is dashed and labelled.
 """
 
 import json
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -16,31 +16,42 @@ from matplotlib.axes import Axes
 
 from driftswarm.core.errors import StudyError, bad_value, suggest
 from driftswarm.report.wording import point_name, value_name
-from driftswarm.study.comparison import critical_value
-from driftswarm.study.results import sweep_axes
+from driftswarm.study.comparison import critical_value, estimate
+from driftswarm.study.results import has_mean, sweep_axes
 
 __all__ = ["recovery", "regret", "sweep"]
 
 FIGURE_SIZE = (7.2, 4.2)
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
-_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
 _MEMBER_COLOURS = {"base": "#000000", "mean_member": "#AAAAAA", "best_member": "#666666"}
 _AXIS_CHARACTERS = 52
 _WIDE_RANGE = 20  # values that span more than this factor get a logarithmic axis
 
 
+class Band(NamedTuple):
+    """An estimate and its interval."""
+
+    value: xr.DataArray
+    low: xr.DataArray
+    high: xr.DataArray
+
+
 def regret(results: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """Mean cumulative regret over time."""
+    """Cumulative regret over time."""
     point, ax = _at_middle(results), _axes(ax)
-    _draw(ax, point, point["time"].values, point["regret"], point["regret_se"])
-    _scale_y(ax, point["regret"])
+    if has_mean(point):
+        band = _band(point, "regret")
+    else:
+        band = Band(*(point[f"regret_median{end}"] for end in ("", "_low", "_high")))
+    _draw(ax, point, point["time"].values, band)
     ax.set_xscale(ax.get_yscale())  # on either pair of scales, linear regret is a straight line
-    ax.set(xlabel="Round", ylabel="Cumulative regret")
+    ax.set(xlabel="Round", ylabel=f"{point.attrs['statistic'].title()} cumulative regret")
     return ax
 
 
 def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) -> Axes:
-    """Mean final regret against one swept `axis`, by default the first."""
+    """Final regret against one swept `axis`, by default the first."""
     axes = sweep_axes(results)
     if not axes:
         raise StudyError(
@@ -53,7 +64,10 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
     numeric = line[axis].dtype.kind in "fiu"
     line = line.sortby(axis) if numeric else line
     x = line[axis].values if numeric else np.arange(line.sizes[axis])
-    _draw(ax, line, x, line["regret"], line["regret_se"], marker="o", joined=numeric)
+    final = estimate(line, line["final_regret"])
+    _draw(
+        ax, line, x, Band(final["value"], final["low"], final["high"]), marker="o", joined=numeric
+    )
     if not numeric:
         room = max(8, _AXIS_CHARACTERS // len(x))
         labels = [_literal(textwrap.fill(value_name(label), room)) for label in line[axis].values]
@@ -64,8 +78,10 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
             ax.set_xscale("log")
         else:
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
-    _scale_y(ax, line["regret"])
-    ax.set(xlabel=_literal(axis), ylabel=f"Regret after round {int(line['time']):,}")
+    ax.set(
+        xlabel=_literal(axis),
+        ylabel=f"{line.attrs['statistic'].title()} regret after round {int(line['time']):,}",
+    )
     return ax
 
 
@@ -76,14 +92,18 @@ def recovery(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     # Ages that few segments reach would show only noise.
     counts = point["age_count"]
     point = point.isel(age=(counts > 0.05 * counts[0]).values)
-    if not point.sizes["age"]:
-        ax.text(0.5, 0.5, "No change points", ha="center", va="center", transform=ax.transAxes)
+    if not point.sizes["age"] or not has_mean(point):
+        reason = "No change points" if has_mean(point) else "Excess risk need not have a mean here"
+        ax.text(0.5, 0.5, reason, ha="center", va="center", transform=ax.transAxes)
         ax.set_axis_off()
         return ax
-    ages = point["age"].values
-    _draw(ax, point, ages, point["excess_by_age"], point["excess_by_age_se"])
-    _scale_y(ax, point["excess_by_age"])
+    _draw(ax, point, point["age"].values, _band(point, "excess_by_age"))
     return ax
+
+
+def _band(results: xr.Dataset, name: str) -> Band:
+    reach = critical_value(results.sizes["run"]) * results[f"{name}_se"]
+    return Band(results[name], results[name] - reach, results[name] + reach)
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -107,39 +127,36 @@ def _draw(
     ax: Axes,
     results: xr.Dataset,
     x: Any,
-    means: xr.DataArray,
-    errors: xr.DataArray,
+    band: Band,
     *,
     marker: str | None = None,
     joined: bool = True,
 ) -> None:
-    reach, lines, labels = critical_value(results.sizes["run"]), [], []
+    lines, labels = [], []
     names = results["predictor"].values.tolist()
     others = [name for name in names if name not in _MEMBER_COLOURS]
-    palette = _COLOURS if len(others) <= len(_COLOURS) else mpl.color_sequences["tab20"]
+    palette = COLOURS if len(others) <= len(COLOURS) else mpl.color_sequences["tab20"]
     colours = {name: palette[n % len(palette)] for n, name in enumerate(others)} | _MEMBER_COLOURS
     for place, name in enumerate(names):
-        mean, error = (values.sel(predictor=name).values for values in (means, errors))
-        mean, half = np.where(np.isfinite(mean), mean, np.nan), reach * error
+        mean, low, high = (end.where(np.isfinite(end)).sel(predictor=name).values for end in band)
         hindsight = results["hindsight"].sel(predictor=name).values
         style: dict[str, Any] = {"color": colours[name], "linewidth": 1.6, "markersize": 4}
         style |= {"marker": marker or ("o" if len(x) == 1 else None)}
         style |= {"linestyle": "--", "markerfacecolor": "white"} if hindsight.any() else {}
         if joined and len(x) > 1:
-            ax.fill_between(
-                x, mean - half, mean + half, color=colours[name], alpha=0.2, linewidth=0
-            )
+            ax.fill_between(x, low, high, color=colours[name], alpha=0.2, linewidth=0)
             lines += ax.plot(x, mean, **style)
         else:
             style["linestyle"] = "none"
             dodged = x + (0 if joined else 0.5 * ((place + 0.5) / len(names) - 0.5))
-            ax.vlines(dodged, mean - half, mean + half, color=colours[name])
+            ax.vlines(dodged, low, high, color=colours[name])
             lines += ax.plot(dodged, mean, **style)
         mark = " (hindsight)" if hindsight.all() else " (hindsight at some)" * int(hindsight.any())
         diverged = ", diverged" if results["diverged"].sel(predictor=name).any() else ""
         labels.append(_literal(name) + mark + diverged)
         lines[-1].set_label(labels[-1])
     ax.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    _scale_y(ax, band.value)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25, linewidth=0.5)
     swept = json.loads(results.attrs["study"])["sweep"]
@@ -156,7 +173,7 @@ def _scale_y(ax: Axes, values: xr.DataArray) -> None:
     if len(shown) and shown.min() > 0 and shown.max() >= _WIDE_RANGE * shown.min():
         ax.set_yscale("log")
         ax.set_ylim(shown.min() / 2, shown.max() * 1.4)
-    else:
+    elif not (shown < 0).any():
         ax.set_ylim(bottom=0)
 
 

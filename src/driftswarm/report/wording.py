@@ -1,5 +1,6 @@
 """Results in words: the rows of the summary table, and the sentences on what won."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from driftswarm.study.comparison import compare, summary
-from driftswarm.study.results import sweep_axes
+from driftswarm.study.comparison import compare, estimate, summary
+from driftswarm.study.results import has_mean, sweep_axes
 
 HINDSIGHT_NOTE = (
     "Hindsight uses knowledge that no deployed predictor has, so it never wins. The win rate is "
@@ -18,6 +19,8 @@ HINDSIGHT_NOTE = (
 COLUMNS = ("predictor", "regret", "95% interval", "minus base", "95% interval", "note")
 MOST_POINTS_SHOWN = 24
 _MOST_POINTS_NAMED = 4
+_NO_MEAN = " Jumps have infinite variance, so a mean need not exist; differences are medians too."
+_REGRETS = {"static": "Static regret, on observed losses,"}
 
 
 class Section(NamedTuple):
@@ -30,8 +33,12 @@ class Section(NamedTuple):
 def headline(results: xr.Dataset) -> str:
     """What the table shows."""
     steps, runs = int(results["time"][-1]), results.sizes["run"]
-    source = f"the mean of {runs:,} runs" if runs > 1 else "one run"
-    return f"Regret after round {steps:,}: {source}. Lower is better."
+    source = f"the {results.attrs['statistic']} of {runs:,} runs" if runs > 1 else "one run"
+    kind = json.loads(results.attrs["study"])["regret"]["kind"]
+    caveat = "" if has_mean(results) else _NO_MEAN
+    return (
+        f"{_REGRETS.get(kind, 'Regret')} after round {steps:,}: {source}. Lower is better.{caveat}"
+    )
 
 
 def sections(results: xr.Dataset) -> list[Section]:
@@ -67,7 +74,7 @@ def verdict(results: xr.Dataset) -> list[str]:
     ]
     if diverged := results["diverged"].sum(axes).to_series().loc[lambda count: count > 0].to_dict():
         counts = ", ".join(f"{name} in {count:,}" for name, count in diverged.items())
-        sentences.append(f"Some runs diverged, which leaves no mean regret: {counts}.")
+        sentences.append(f"Some runs diverged, which leaves no estimate: {counts}.")
     return [*sentences, *_swarm_at_its_best(results)]
 
 
@@ -84,6 +91,9 @@ def value_name(value: Any) -> str:
 def _row(record: Mapping[Any, Any]) -> tuple[str, ...]:
     notes = [] if record["deployable"] else ["hindsight"]
     notes += [f"{record['diverged']:,} diverged"] if record["diverged"] else []
+    if record["statistic"] == "median" and not record["diverged"]:
+        centiles = ", ".join(f"{record[f'regret_q{percent}']:.4g}" for percent in (25, 75, 95))
+        notes.append(f"25th, 75th and 95th centiles {centiles}")
     cells = [record["predictor"]]
     for name, sign in (("regret", ""), ("minus_base", "+")):
         value, low, high = (record[name + suffix] for suffix in ("", "_low", "_high"))
@@ -104,7 +114,7 @@ def _estimate(value: float, low: float, high: float, sign: str = "") -> tuple[st
 
 
 def _contenders(results: xr.Dataset) -> xr.DataArray:
-    means = results["final_regret"].mean("run", skipna=False)
+    means = estimate(results, results["final_regret"])["value"]
     return means.where(np.isfinite(means) & ~results["hindsight"])
 
 
@@ -116,10 +126,16 @@ def _outcome(point: xr.Dataset) -> str:
         return f"{ranked[0]} is the only deployable predictor with a finite regret."
     if point.sizes["run"] == 1:
         return f"{ranked[0]} had the least regret, but one run cannot show a winner."
-    level = [name for name in ranked[1:] if not compare(point, ranked[0], name)["high"] < 0]
+    # Medians can rank two predictors one way alone and the other way paired, and pairing decides.
+    leader = ranked[0]
+    for name in ranked[1:]:
+        leader = name if compare(point, name, leader)["high"] < 0 else leader
+    level = [
+        name for name in ranked if name != leader and not compare(point, leader, name)["high"] < 0
+    ]
     if level:
-        return f"nothing clearly won: {ranked[0]} cannot be told apart from {', '.join(level)}."
-    return f"{ranked[0]} won: it has the least regret of the deployable predictors."
+        return f"nothing clearly won: {leader} cannot be told apart from {', '.join(level)}."
+    return f"{leader} won: it has the least regret of the deployable predictors."
 
 
 def _where(places: list[str], points: int) -> str:
@@ -133,7 +149,8 @@ def _where(places: list[str], points: int) -> str:
 def _swarm_at_its_best(results: xr.Dataset) -> Iterator[str]:
     """The swarm's best rule where it gains most on the base, beside the best baseline there."""
     means = _contenders(results)
-    shares = means.where(means["role"] == "synthesis") / means.sel(predictor="base", drop=True)
+    base = means.sel(predictor="base", drop=True)
+    shares = (means.where(means["role"] == "synthesis") - base) / abs(base)
     if not np.isfinite(shares).any():
         return
     index = dict(

@@ -5,6 +5,7 @@ way. Every predictor advances through its public `update`, so none can look ahea
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,8 @@ from driftswarm.core.component import PyTree
 from driftswarm.core.sums import min_last, sum_last
 from driftswarm.core.tracing import after, materialised, take_row
 from driftswarm.learners.learner import Observation
+from driftswarm.models.fits import Cloud, combined, simplified
+from driftswarm.models.model import size_of
 from driftswarm.simulation.recording import Tally, Thinning
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import Trajectory
@@ -66,13 +69,15 @@ class Run:
         self.names = sorted(simulation.deployable)
         self.ensemble = simulation.ensemble()
         self.baselines = {
-            name: simulation.briefed(learner) for name, learner in simulation.baselines.items()
+            name: learner.briefed(simulation.environment)
+            for name, learner in simulation.baselines.items()
         }
         self.swarm_key, model_key, *world_keys = draws.split(key, 2 + len(WorldKeys._fields))
         self.world_keys = WorldKeys(*world_keys)
         self.params = simulation.model.init(model_key, simulation.environment.features)
-        self.risk = simulation.model.risk(simulation.environment.correlation)
-        self.events = self.ensemble.events(self.swarm_key, self.params)
+        task = (simulation.environment, simulation.model, simulation.loss)
+        self.risk = simulation.regret.risk(*task, self.world_keys)
+        self.events = self.ensemble.events(self.swarm_key, size_of(self.params))
 
     def start(self) -> Progress:
         """The run before its first round."""
@@ -80,13 +85,20 @@ class Run:
         world = environment.init(self.world_keys)
         ensemble = self.ensemble.start(self.events, self.swarm_key, self.params)
 
+        baselines = {name: learner.init(self.params) for name, learner in self.baselines.items()}
+
         def row() -> Rows:
-            _, data = environment.advance(world, self.world_keys, jnp.arange(1))
-            scores = jnp.zeros(len(self.names))
-            extras = self._extras(ensemble, self.params, take_row(data, jnp.int32(0)))
+            _, data = environment.advance(world, self.world_keys, jnp.arange(1, dtype=jnp.int32))
+            now, scores = take_row(data, jnp.int32(0)), jnp.zeros(len(self.names))
+            extras: Rows = {}
+            if self.recording.extras:
+                base = self._simplified(self.ensemble.learner.params(ensemble.learner))
+                *_, extras = self._commit(ensemble, base, now, self.risk.reference(now))
+            if "iterates" in extras:
+                for name, learner in self.baselines.items():
+                    extras["iterates"][name] = self._simplified(learner.params(baselines[name]))
             return {"regret": scores, "excess": scores, "changed": data.changed[0], **extras}
 
-        baselines = {name: learner.init(self.params) for name, learner in self.baselines.items()}
         kept = self.thinning.allocate(jax.eval_shape(row))
         return Progress(world, ensemble, baselines, Tally.empty(len(self.names)), kept)
 
@@ -99,8 +111,9 @@ class Run:
     def trajectory(self, progress: Progress) -> Trajectory:
         """The results, once every stretch has been played."""
         rows, tally = self.thinning.trim(progress.kept), progress.tally
-        rows["age_totals"] = tally.age_totals.total.reshape(-1, len(self.names))
-        for name in ("regret", "excess", "age_totals"):
+        totals = tally.age_totals.total.reshape(-1, len(self.names))
+        rows |= {"age_totals": totals[:-1], "before_changes": totals[-1]}
+        for name in ("regret", "excess", "age_totals", "before_changes"):
             rows[name] = dict(zip(self.names, rows[name].T, strict=True))
         return Trajectory(
             time=self.thinning.time, wins=tally.wins, age_counts=tally.age_counts, **rows
@@ -112,17 +125,22 @@ class Run:
         world, data = simulation.environment.advance(progress.world, self.world_keys, rounds)
         data = materialised(data)
         seen = Observation(data.x, data.y, simulation.model, simulation.loss)
+        references = materialised(jax.vmap(self.risk.reference)(data))
 
         learner, fits = self.ensemble.learner.play(progress.ensemble.learner, seen, data.changed)
+        inputs = (jax.vmap(self._simplified)(fits), data, references)
         ensemble, (scores, profiles, extras) = self._play_swarm(
-            progress.ensemble._replace(learner=None), data, fits
+            progress.ensemble._replace(learner=None), inputs
         )
-        baselines, unmoved = {}, jnp.zeros((self.events.coefficients, 1))
+        baselines = {}
         for name, baseline in self.baselines.items():
             baselines[name], fits = baseline.play(progress.baselines[name], seen, data.changed)
-            profiles[name] = jax.vmap(self.risk.profiles, (0, None, 0))(fits, unmoved, data.truth)
+            fits = jax.vmap(self._simplified)(fits)
+            profiles[name] = jax.vmap(self.risk.profile)(fits, references)
+            if "iterates" in extras:
+                extras["iterates"][name] = fits
         for name, profile in profiles.items():
-            scores[name] = materialised(jax.vmap(self.risk.excess)(profile, data.truth)[:, 0])
+            scores[name] = materialised(jax.vmap(self.risk.excess)(profile, references)[:, 0])
 
         excess = jnp.stack([scores[name] for name in self.names], 1)
         played, won = rounds < self.recording.steps, scores["best_member"] < scores["base"]
@@ -132,7 +150,7 @@ class Run:
         return Progress(world, ensemble._replace(learner=learner), baselines, tally, kept)
 
     def _play_swarm(
-        self, state: EnsembleState, data: Rounds, fits: PyTree
+        self, state: EnsembleState, inputs: tuple[PyTree, Rounds, PyTree]
     ) -> tuple[EnsembleState, tuple[Rows, Rows, Rows]]:
         first, length = state.round, self.recording.stretch
 
@@ -140,46 +158,53 @@ class Run:
             tile = self.events.after(state.round, TILE_ROUNDS)
 
             def play_round(state: EnsembleState, _: None) -> tuple[EnsembleState, Any]:
-                now, base = materialised(take_row((data, fits), state.round - first))
+                base, now, reference = materialised(take_row(inputs, state.round - first))
+                rows, offsets = after(self._commit(state, base, now, reference), state.offsets)
                 increments = take_row(tile, state.round & (TILE_ROUNDS - 1))
-                rows = (*self._score(state, base, now.truth), self._extras(state, base, now))
-                rows, offsets = after(rows, state.offsets)
-                state = state._replace(offsets=offsets)
-                return self.ensemble.update(
-                    state, now.x, now.y, base=base, increments=increments
-                ), rows
+                state = self.ensemble.update(
+                    state._replace(offsets=offsets), now.x, now.y, base=base, increments=increments
+                )
+                return state, rows
 
             return jax.lax.scan(play_round, state, length=TILE_ROUNDS)
 
         state, tiles = jax.lax.scan(play_tile, state, length=length // TILE_ROUNDS)
         return state, jax.tree.map(lambda leaf: leaf.reshape(length, *leaf.shape[2:]), tiles)
 
-    def _score(self, state: EnsembleState, base: PyTree, truth: jax.Array) -> tuple[Rows, Rows]:
-        """The members' excess risk, and each rule's profile, which is scored later in bulk."""
-        profiles = self.risk.profiles(base, state.offsets, truth)
+    def _commit(
+        self, state: EnsembleState, base: PyTree, now: Rounds, reference: PyTree
+    ) -> tuple[Rows, Rows, Rows]:
+        """The members' scores; each rule's profile, to be scored in bulk; and what is recorded."""
+        profile = functools.partial(self.risk.profiles, offsets=state.offsets, reference=reference)
+        profiles, weights = combined(profile, base), materialised(self.ensemble.weights(state))
         # Computed once, so that a mutant which equals the base ties with it to the last bit.
-        members = materialised(self.risk.excess(profiles, truth))
-        mutants = members[1:]
+        members = materialised(self.risk.excess(profiles, reference))
+        mutants, comparable = members[1:], jnp.where(jnp.isnan(members), jnp.inf, members)
         scores = {
             "base": members[0],
             # With no mutants the swarm is its base, and so is its typical member.
             "mean_member": sum_last(mutants) / len(mutants) if len(mutants) else members[0],
-            "best_member": min_last(jnp.where(jnp.isnan(members), jnp.inf, members)),
+            "best_member": min_last(comparable),
         }
-        mixtures = {
-            name: sum_last(profiles * materialised(weights)[None])[:, None]
-            for name, weights in self.ensemble.weights(state).items()
-        }
-        return materialised((scores, mixtures))
+        mixtures = {name: sum_last(profiles * w[None])[:, None] for name, w in weights.items()}
 
-    def _extras(self, state: EnsembleState, base: PyTree, now: Rounds) -> Rows:
         wanted, extras = self.recording.extras, dict[str, Any]()
         if "weights" in wanted:
-            extras["weights"] = self.ensemble.weights(state)
+            extras["weights"] = weights
         if "members" in wanted:
             extras["members"] = self.ensemble.members(state, base=base)
         if "truth" in wanted:
             extras["truth"] = now.truth
         if "data" in wanted:
             extras |= {"x": now.x, "y": now.y}
-        return extras
+        if "iterates" in wanted:
+            extras["iterates"] = self._iterates(base, state.offsets, weights, comparable)
+        return materialised(scores), materialised(mixtures), extras
+
+    def _iterates(self, base: PyTree, offsets: jax.Array, weights: Rows, scores: jax.Array) -> Rows:
+        weights = weights | {"best_member": jax.nn.one_hot(jnp.argmin(scores), len(scores))}
+        clouds = {name: self._simplified(Cloud(w, base, offsets)) for name, w in weights.items()}
+        return {"base": base, **clouds}
+
+    def _simplified(self, fit: PyTree) -> PyTree:
+        return simplified(self.simulation.model, fit)

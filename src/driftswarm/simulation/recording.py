@@ -13,8 +13,10 @@ from driftswarm.core.tracing import scan_rows
 from driftswarm.simulation.trajectory import AGES
 
 _TOO_OLD = int(AGES[-1]) + 1
-_SLOT_OF_AGE = np.full(_TOO_OLD + 1, len(AGES), np.int32)
-_SLOT_OF_AGE[AGES] = range(len(AGES))
+_NO_CHANGE_YET = _TOO_OLD + 1
+_SLOTS = len(AGES) + 1  # the last is for the rounds before any change point
+_SLOT_OF_AGE = np.full(_NO_CHANGE_YET + 1, _SLOTS, np.int32)
+_SLOT_OF_AGE[[*AGES, _NO_CHANGE_YET]] = range(_SLOTS)
 _Carry = tuple[jax.Array, jax.Array]
 
 
@@ -33,9 +35,9 @@ class Tally(NamedTuple):
         return Tally(
             regret=RunningSum.zeros((predictors,)),
             wins=jnp.int32(0),
-            age=jnp.int32(_TOO_OLD),
+            age=jnp.int32(_NO_CHANGE_YET),
             age_counts=jnp.zeros(len(AGES), jnp.int32),
-            age_totals=RunningSum.zeros((len(AGES) * predictors,)),
+            age_totals=RunningSum.zeros((_SLOTS * predictors,)),
         )
 
     def add(
@@ -45,12 +47,12 @@ class Tally(NamedTuple):
         excess = jnp.where(played[:, None], excess, 0)
 
         def step(carry: _Carry, row: tuple[jax.Array, jax.Array]) -> tuple[_Carry, _Carry]:
-            age = jnp.where(row[1], 0, jnp.minimum(carry[1] + 1, _TOO_OLD))
+            age = jnp.where(row[1], 0, carry[1] + (carry[1] < _TOO_OLD))
             return ((carry[0] + row[0], age),) * 2
 
         _, (accrued, ages) = scan_rows(step, (self.regret.lost, self.age), (excess, changed))
         slots = jnp.asarray(_SLOT_OF_AGE)[jnp.where(played, ages, _TOO_OLD)]
-        by_age = jnp.zeros((len(AGES), excess.shape[1])).at[slots].add(excess, mode="drop")
+        by_age = jnp.zeros((_SLOTS, excess.shape[1])).at[slots].add(excess, mode="drop")
         tally = Tally(
             regret=self.regret.add(accrued[-1] - self.regret.lost),
             wins=self.wins + jnp.sum(played & changed & won, dtype=jnp.int32),

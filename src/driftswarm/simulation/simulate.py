@@ -20,7 +20,7 @@ from driftswarm.simulation.trajectory import Trajectory
 MOST_STEPS = 10**9
 MOST_RUNS = 10**9
 LARGEST_SEED = 2**63 - 1
-_RECORDS = Choice(("weights", "members", "truth", "data"))
+_RECORDS = Choice(("weights", "members", "truth", "data", "iterates"))
 
 
 def simulate(
@@ -40,24 +40,20 @@ def simulate(
         simulation: The world and its predictors.
         key: A JAX key. `run_key(seed, run)` replays one run of a study.
         steps: The number of rounds.
-        record: What else to keep: any of "weights", "members", "truth" and "data".
+        record: What else to keep: any of "weights", "members", "truth", "data" and "iterates".
         every: Keep every so many rounds, and the last. Totals still count all rounds.
 
     >>> trajectory = simulate(Simulation(), jax.random.key(0), steps=250, every=100)
     >>> trajectory.time.tolist(), sorted(trajectory.regret)
-    ([100, 200, 250], ['base', 'best_member', 'hedge', 'mean_member'])
+    ([100, 200, 250], ['auto', 'base', 'best_member', 'mean_member'])
     """
-    if not isinstance(simulation, Simulation):
-        kind = type(simulation).__name__
-        raise StudyError(f"simulate takes a Simulation, such as study.simulation, not a {kind}.")
-    in_range = validate(simulation)
+    in_range = check_run(simulation, steps)
     checker, records = Checker(), [record] if isinstance(record, str) else list(record)
-    check_field(checker, "steps", steps, Count(1, MOST_STEPS))
     check_field(checker, "every", every, Count(1, MOST_STEPS))
     for name in records:
         check_field(checker, "record", name, _RECORDS)
     recording = Recording(int(steps), int(every), frozenset(records))
-    trajectory: Trajectory = _play(working_numbers(simulation), draws.checked_key(key), recording)
+    trajectory: Trajectory = play(working_numbers(simulation), draws.checked_key(key), recording)
     if in_range is True:
         return trajectory
     poison = jnp.where(in_range, 1, jnp.nan)
@@ -66,8 +62,20 @@ def simulate(
     )
 
 
+def check_run(simulation: Simulation, steps: int) -> jax.Array | bool:
+    """Raise `StudyError` unless the run can be played; say whether traced values are in range."""
+    if not isinstance(simulation, Simulation):
+        kind = type(simulation).__name__
+        raise StudyError(f"A Simulation is needed, such as study.simulation, not a {kind}.")
+    in_range = validate(simulation)
+    check_field(Checker(), "steps", steps, Count(1, MOST_STEPS))
+    simulation.check_steps(steps)
+    return in_range
+
+
 @functools.partial(jax.jit, static_argnames="recording")
-def _play(simulation: Simulation, key: jax.Array, recording: Recording) -> Trajectory:
+def play(simulation: Simulation, key: jax.Array, recording: Recording) -> Trajectory:
+    """`simulate` with no checks, for a simulation of working numbers."""
     run = Run(simulation, key, recording)
     start = varying_like(run.start(), (simulation, key))
     return run.trajectory(run.advance(start, 0, recording.stretches))

@@ -5,15 +5,16 @@ import dataclasses
 from driftswarm.core.component import Component, named_parts, part
 from driftswarm.core.validation import Checker
 from driftswarm.learners.erm import ERM
-from driftswarm.learners.learner import Learner
+from driftswarm.learners.learner import Learner, Task
 from driftswarm.models.linear import Linear
 from driftswarm.models.losses import Loss, Squared
 from driftswarm.models.model import Model
 from driftswarm.swarm.ensemble import Ensemble
 from driftswarm.swarm.swarm import Swarm
-from driftswarm.synthesis.hedge import Hedge
+from driftswarm.synthesis.auto import Auto
 from driftswarm.synthesis.rule import Rule
 from driftswarm.world.environment import Environment
+from driftswarm.world.regret import DynamicRegret, Regret
 
 MEMBER_PREDICTORS = ("base", "mean_member", "best_member")
 MOST_PREDICTORS = 64
@@ -27,8 +28,9 @@ class Simulation(Component):
     loss: Loss = part(Loss, Squared)
     learner: Learner = part(Learner, ERM)
     swarm: Swarm = part(Swarm)
-    synthesis: dict[str, Rule] = named_parts(Rule, lambda: {"hedge": Hedge()})
+    synthesis: dict[str, Rule] = named_parts(Rule, lambda: {"auto": Auto()}, Auto)
     baselines: dict[str, Learner] = named_parts(Learner)
+    regret: Regret = part(Regret, DynamicRegret)
 
     @property
     def deployable(self) -> dict[str, bool]:
@@ -45,17 +47,42 @@ class Simulation(Component):
         """p, the number of coefficients that can mutate."""
         return self.model.parameter_count(self.environment.features)
 
+    @property
+    def has_mean_regret(self) -> bool:
+        """False if jumps have infinite variance and nothing bounds the loss."""
+        return self.loss.bound is not None or bool(self.environment.drift.has_variance)
+
+    def check_steps(self, steps: int) -> None:
+        """Raise `StudyError` if the world cannot last for `steps` rounds."""
+        world = self.environment
+        world.drift.check_against(Checker("environment.drift"), world.parameter_count, steps)
+
     def check(self, checker: Checker) -> None:
+        self.model.check_against(checker.at("model"), self.environment.features)
+        self.regret.check_against(checker.at("regret"), self.parameter_count)
+        for path, model in (("model", self.model), ("environment.model", self.environment.model)):
+            checker.require(
+                model.gives_probabilities or not self.loss.needs_probabilities,
+                "loss.kind",
+                self.loss.kind,
+                f"needs probabilities, which {path} does not give. Make {path} logistic, or use "
+                "another loss.",
+            )
+        task = Task(self.model, self.loss, self.environment)
+        self.learner.check_task(checker.at("learner"), task)
+        for name, baseline in self.baselines.items():
+            baseline.check_task(checker.at("baselines").at(name), task)
         self.swarm.check_against(checker.at("swarm"), self.parameter_count)
         ratio = self.swarm.mutation.drift_ratio
         if ratio is not None:
-            variance = self.environment.drift.variance_per_round
+            drift = self.environment.drift
+            variance = drift.variance_per_round
             checker.require(
-                (variance > 0) & (variance < float("inf")),
+                (variance > 0) & (variance < float("inf")) & drift.has_variance,
                 "swarm.mutation.drift_ratio",
                 ratio,
-                "needs drift of finite, positive variance, which environment.drift does not have. "
-                "Set swarm.mutation.scale instead.",
+                "needs drift with a rate and a finite, positive variance, which environment.drift "
+                "lacks. Set swarm.mutation.scale instead.",
             )
         taken = set(MEMBER_PREDICTORS)
         for group in ("synthesis", "baselines"):
@@ -69,16 +96,12 @@ class Simulation(Component):
 
     def ensemble(self) -> Ensemble:
         """The swarm as an online predictor, with any `drift_ratio` turned into a scale."""
-        variance = self.parameter_count * self.environment.drift.variance_per_round
+        variance = self.environment.parameter_count * self.environment.drift.variance_per_round
         mutation = self.swarm.mutation.matched_to(variance)
         return Ensemble(
             model=self.model,
             loss=self.loss,
-            learner=self.briefed(self.learner),
+            learner=self.learner.briefed(self.environment),
             swarm=dataclasses.replace(self.swarm, mutation=mutation),
             synthesis=self.synthesis,
         )
-
-    def briefed(self, learner: Learner) -> Learner:
-        """`learner` ready to run. Only a hindsight learner is told about the world."""
-        return learner.told(self.environment) if learner.hindsight else learner

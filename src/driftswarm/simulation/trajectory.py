@@ -3,12 +3,15 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from driftswarm.core.component import PyTree
 
 AGES = np.array([*range(16), *(step << octave for octave in range(2, 10) for step in (4, 5, 6, 7))])
 """The numbers of rounds since a change point at which recovery is measured."""
+
+PARTS = ("start", "gap", "adaptation")
 
 
 @jax.tree_util.register_dataclass
@@ -30,6 +33,10 @@ class Trajectory:
     """The number of rounds that came each of `AGES` rounds after the latest change point."""
     age_totals: dict[str, jax.Array]
     """Excess risk, summed over those rounds."""
+    before_changes: dict[str, jax.Array]
+    """Regret before the first change point."""
+    iterates: dict[str, PyTree] | None = None
+    """With `record="iterates"`: the round's fit of each predictor but `mean_member`."""
     weights: dict[str, jax.Array] | None = None
     """With `record="weights"`: each rule's weights, as (time, member)."""
     members: PyTree = None
@@ -45,6 +52,20 @@ class Trajectory:
     def changes(self) -> jax.Array:
         """The number of change points."""
         return self.age_counts[..., 0]
+
+    @property
+    def split(self) -> dict[str, dict[str, jax.Array]]:
+        """Each predictor's final regret in the three `PARTS`, which add up to it.
+
+        They are the rounds before the first change point, the gaps at change points, and the cost
+        of adapting in the rounds after them.
+        """
+        parts = {}
+        for name, regret in self.regret.items():
+            start, gap = self.before_changes[name], self.age_totals[name][..., 0]
+            adapting = jnp.where(self.age_counts[..., 1] > 0, regret[..., -1] - start - gap, 0)
+            parts[name] = dict(zip(PARTS, (start, gap, adapting), strict=True))
+        return parts
 
     @property
     def win_rate(self) -> jax.Array:

@@ -26,6 +26,9 @@ class Pooled(NamedTuple):
     regret: Mean
     excess_by_age: Ratio
     win_rate: Ratio
+    regret_split: Mean
+    curves: Floats
+    """The first runs' regret over time, kept only where it has no mean."""
 
     def merged(self, other: "Pooled") -> "Pooled":
         """The estimates over both sets of runs."""
@@ -33,6 +36,8 @@ class Pooled(NamedTuple):
             self.regret.merged(other.regret),
             self.excess_by_age.merged(other.excess_by_age),
             self.win_rate.merged(other.win_rate),
+            self.regret_split.merged(other.regret_split),
+            np.concatenate([self.curves, other.curves]) if len(other.curves) else self.curves,
         )
 
 
@@ -47,6 +52,8 @@ class Block:
     runs: range
     layout: Layout
     device: Any
+    curves: int
+    """Runs numbered below this keep their whole curve."""
 
     def compile(self) -> None:
         """Compile the block's programs, or each thread that needs them first would do so."""
@@ -61,13 +68,15 @@ class Block:
             *range(0, self.recording.stretches, self.layout.stretches),
             self.recording.stretches,
         ]
-        regret, age_totals, age_counts, wins = (
+        regret, split, age_totals, age_counts, wins = (
             np.asarray(output)[: len(self.runs)].astype(np.float64)
             for output in self._play(itertools.pairwise(cuts), played)
         )
         with np.errstate(all="ignore"):  # a diverged run makes its estimates NaN, as it should
             by_age = Ratio.of(age_totals, age_counts[:, None])
-            pooled = Pooled(Mean.of(regret), by_age, Ratio.of(wins, age_counts[:, 0]))
+            win_rate = Ratio.of(wins, age_counts[:, 0])
+            curves = regret[: max(0, self.curves - self.runs.start)].copy()
+            pooled = Pooled(Mean.of(regret), by_age, win_rate, Mean.of(split), curves)
         return regret[..., -1].T.copy(), pooled
 
     def _play(self, spans: Iterable[tuple[int, int]], played: Callable[[int], None]) -> Any:
@@ -107,7 +116,8 @@ def _programs(recording: Recording, width: int, platform: str) -> tuple[Callable
             jnp.stack(jax.tree.leaves(named))
             for named in (trajectory.regret, trajectory.age_totals)
         )
-        return regret, age_totals, trajectory.age_counts, trajectory.wins
+        split = jnp.array([list(parts.values()) for _, parts in sorted(trajectory.split.items())])
+        return regret, split, age_totals, trajectory.age_counts, trajectory.wins
 
     options = cpu_options() if platform == "cpu" else None
     return (

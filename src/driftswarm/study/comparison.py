@@ -6,7 +6,9 @@ import xarray as xr
 from scipy import special
 
 from driftswarm.core.errors import bad_value, suggest
-from driftswarm.study.results import sweep_axes
+from driftswarm.simulation.trajectory import PARTS
+from driftswarm.study.estimates import median_interval
+from driftswarm.study.results import has_mean, sweep_axes
 
 _ROUNDING_UNITS = 32
 
@@ -16,12 +18,13 @@ def compare(results: xr.Dataset, a: str, b: str, *, level: float = 0.95) -> xr.D
 
     Returns `difference`, its `standard_error`, and the `low` and `high` ends of its Student-t
     interval at `level`, at each grid point. A negative difference favours `a`. All are NaN where
-    either predictor diverged.
+    either predictor diverged. Where regret has no mean, the difference is the median one, with an
+    interval from order statistics and no standard error.
     """
     if not 0 < level < 1:
         raise bad_value("level", level, "is out of range. Use a number between 0 and 1.")
     differences = _minus(_final_regret(results, a), results, b)
-    return mean_with_interval(differences, level).rename(mean="difference")
+    return estimate(results, differences, level).rename(value="difference")
 
 
 def _final_regret(results: xr.Dataset, name: str) -> xr.DataArray:
@@ -40,15 +43,25 @@ def _minus(final: xr.DataArray, results: xr.Dataset, name: str) -> xr.DataArray:
     return (final - other).where(~(abs(final - other) < rounding), 0)
 
 
-def mean_with_interval(samples: xr.DataArray, level: float = 0.95) -> xr.Dataset:
-    """The mean over runs, its standard error and its interval. No run is ever skipped."""
+def estimate(results: xr.Dataset, samples: xr.DataArray, level: float = 0.95) -> xr.Dataset:
+    """The `value` of the study's statistic over runs, with its interval. No run is ever skipped."""
     runs, samples = samples.sizes["run"], samples.where(np.isfinite(samples))
-    mean = samples.mean("run", skipna=False)
-    squares = ((samples - mean) ** 2).sum("run", skipna=False)
-    error = (squares / (runs * (runs - 1) or np.nan)) ** 0.5
-    reach = critical_value(runs, level) * error
+    if has_mean(results):
+        value = samples.mean("run", skipna=False)
+        squares = ((samples - value) ** 2).sum("run", skipna=False)
+        error = (squares / (runs * (runs - 1) or np.nan)) ** 0.5
+        low, high = (value + sign * critical_value(runs, level) * error for sign in (-1, 1))
+    else:
+        value, low, high = xr.apply_ufunc(
+            median_interval,
+            samples,
+            input_core_dims=[["run"]],
+            output_core_dims=[[], [], []],
+            kwargs={"level": level},
+        )
+        error = value * np.nan
     return xr.Dataset(
-        {"mean": mean, "standard_error": error, "low": mean - reach, "high": mean + reach}
+        {"value": value, "standard_error": error, "low": low, "high": high}
     ).drop_attrs()
 
 
@@ -63,12 +76,16 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
     columns = {"deployable": ~results["hindsight"]}
     differences = _minus(final, results, "base")
     for name, samples in (("regret", final), ("minus_base", differences)):
-        estimate = mean_with_interval(samples)
-        columns |= {name: estimate["mean"], f"{name}_se": estimate["standard_error"]}
-        columns |= {f"{name}_{end}": estimate[end] for end in ("low", "high")}
-    columns |= {
-        name: results[name] for name in ("change_gap", "win_rate", "win_rate_se", "diverged")
-    }
+        found = estimate(results, samples)
+        columns |= {name: found["value"], f"{name}_se": found["standard_error"]}
+        columns |= {f"{name}_{end}": found[end] for end in ("low", "high")}
+    finite = final.where(np.isfinite(final))
+    for percent in (5, 25, 50, 75, 95):
+        columns[f"regret_q{percent:02}"] = finite.quantile(percent / 100, "run", skipna=False)
+    if has_mean(results):
+        columns |= {f"regret_{part}": results["regret_split"].sel(part=part) for part in PARTS}
+        columns["change_gap"] = results["change_gap"]
+    columns |= {name: results[name] for name in ("win_rate", "win_rate_se", "diverged")}
     table = xr.Dataset({name: column.reset_coords(drop=True) for name, column in columns.items()})
     frame = table.to_dataframe([*sweep_axes(results), "predictor"]).reset_index()
-    return frame.assign(runs=results.sizes["run"])
+    return frame.assign(runs=results.sizes["run"], statistic=results.attrs["statistic"])

@@ -4,6 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -69,3 +70,18 @@ class Ratio(NamedTuple):
         residuals = total_squares - 2 * self.value * products + self.value**2 * count_squares
         correction = self.runs / (self.runs - 1) if self.runs > 1 else np.nan
         return np.asarray(np.sqrt(np.maximum(residuals, 0) * correction) / count)
+
+
+def median_interval(samples: Floats, level: float = 0.95) -> tuple[Floats, Floats, Floats]:
+    """The median over the last axis, and the order statistics that bracket it at `level`.
+
+    It needs no moments. The ends are NaN with too few samples, and everything is if any sample is.
+    """
+    runs, ordered = samples.shape[-1], np.sort(samples)
+    ordered = np.where(np.isfinite(samples).all(-1, keepdims=True), ordered, np.nan)
+    outside = int(np.sum(special.bdtr(np.arange(runs), runs, 0.5) <= (1 - level) / 2))
+    low, high = (
+        ordered[..., end] if outside else ordered[..., 0] * np.nan
+        for end in (outside - 1, -outside)
+    )
+    return np.median(ordered, -1), low, high

@@ -22,6 +22,7 @@ from driftswarm.study.results import assemble
 from driftswarm.study.study import Study
 
 MOST_TIMES = 250
+_MOST_CURVES = 1000
 Played: TypeAlias = Callable[[int], None]
 
 
@@ -34,9 +35,10 @@ class Job:
         (self.device,) = jax.device_put(0).devices()  # wherever JAX puts arrays by default
         self.points = study.points()
         self.predictors = len(study.simulation.deployable)
-        check_results_fit(
-            len(self.points), self.predictors, study.runs, 2 * MOST_TIMES + 5 * len(AGES)
-        )
+        has_mean = all(point.has_mean_regret for point in self.points)
+        self.curves = 0 if has_mean else min(study.runs, _MOST_CURVES)
+        per_predictor = (2 + self.curves) * MOST_TIMES + 5 * len(AGES)
+        check_results_fit(len(self.points), self.predictors, study.runs, per_predictor)
         self.layouts: dict[Any, Layout] = {}
         with jax.enable_x64(study.dtype == "float64"):
             for point in self.points:
@@ -77,7 +79,14 @@ class Job:
                 yield (
                     index,
                     Block(
-                        numbers, self.recording, study.seed, study.dtype, runs, layout, self.device
+                        numbers,
+                        self.recording,
+                        study.seed,
+                        study.dtype,
+                        runs,
+                        layout,
+                        self.device,
+                        self.curves,
                     ),
                 )
 

@@ -15,6 +15,7 @@ from driftswarm.core.errors import StudyError
 from driftswarm.simulation.engine import Progress, Recording, Run
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.swarm.events import TILE_ROUNDS
+from driftswarm.world.risk import is_exact
 
 # Tables are keyed by whether the device is a CPU. There a group's swarms should stay in a core's
 # first-level cache; but older XLA pays for every operation, so it does best in the second.
@@ -49,10 +50,16 @@ def plan_layout(simulation: Simulation, recording: Recording, runs: int, device:
     """The layout for `device`, or a `StudyError` if even one run cannot fit. Nothing compiles."""
     on_cpu, itemsize = device.platform == "cpu", jax.dtypes.canonicalize_dtype(float).itemsize
     parameters, members = simulation.parameter_count, simulation.swarm.size + 1
-    swarm_bytes = (TILE_ROUNDS + 2) * parameters * members * itemsize
+    world = simulation.environment
+    inputs = 0 if is_exact(world, simulation.model, simulation.loss) else world.evaluation_inputs
+    # Scoring on inputs holds a prediction for each and, at worst, the model's hidden units too.
+    scoring = inputs * (1 + parameters // world.features)
+    swarm_bytes = ((TILE_ROUNDS + 2) * parameters + scoring) * members * itemsize
     state_bytes = _state_bytes(simulation, recording)
     # A stretch holds some vectors per round and predictor; up to 16 features, small matrices too.
-    row_bytes = (parameters + 6 * min(parameters, 17) ** 2) * itemsize
+    row_bytes = (
+        max(parameters, world.parameter_count) + scoring + 6 * min(parameters, 17) ** 2
+    ) * itemsize
     run_bytes = (
         2 * swarm_bytes
         + 5 * state_bytes
@@ -65,10 +72,10 @@ def plan_layout(simulation: Simulation, recording: Recording, runs: int, device:
         raise StudyError(
             f"One run needs about {_gigabytes(run_bytes)} of memory, and {_gigabytes(memory)} is "
             f"free. Lower swarm.size = {members - 1}, environment.features = "
-            f"{simulation.environment.features}, or the length of any window."
+            f"{simulation.environment.features}, the model, or the length of any window."
         )
     workers = min(_cores() if on_cpu else _ACCELERATOR_WORKERS, fitting)
-    round_work = parameters * (members + parameters**2)
+    round_work = parameters * (members * (1 + inputs) + world.features**2)
     most = min(fitting // workers, math.ceil(runs / workers) if on_cpu else runs)
     width = _evenly(runs, min(most, _SWARM_BYTES[on_cpu] // swarm_bytes))
     # Narrow groups share a block, since each call from Python costs about a millisecond.

@@ -37,7 +37,8 @@ class Study(Component):
             is_simulation, "simulation", self.simulation, "has the wrong type. Use a Simulation."
         )
         validate(self.simulation)
-        self.points()
+        for point in self.points():
+            point.check_steps(self.steps)
 
     def points(self) -> list[Simulation]:
         """The simulation at each grid point."""

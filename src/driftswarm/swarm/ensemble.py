@@ -12,13 +12,14 @@ from driftswarm.core.component import Component, PyTree, named_parts, part
 from driftswarm.core.tracing import after, working_numbers
 from driftswarm.core.validation import Checker, validate
 from driftswarm.learners.erm import ERM
-from driftswarm.learners.learner import Learner, Observation
+from driftswarm.learners.learner import Learner, Observation, Task
+from driftswarm.models.fits import combined, members_of, simplified
 from driftswarm.models.linear import Linear
 from driftswarm.models.losses import Loss, Squared
-from driftswarm.models.model import Model, displaced
+from driftswarm.models.model import Model, size_of
 from driftswarm.swarm.events import Events
 from driftswarm.swarm.swarm import DEFAULT_SCALE, Swarm
-from driftswarm.synthesis.hedge import Hedge
+from driftswarm.synthesis.auto import Auto
 from driftswarm.synthesis.rule import Rule
 
 
@@ -55,18 +56,21 @@ class Ensemble(Component):
     loss: Loss = part(Loss, Squared)
     learner: Learner = part(Learner, ERM)
     swarm: Swarm = part(Swarm)
-    synthesis: dict[str, Rule] = named_parts(Rule, lambda: {"hedge": Hedge()})
+    synthesis: dict[str, Rule] = named_parts(Rule, lambda: {"auto": Auto()}, Auto)
 
     def init(self, key: jax.Array, params: PyTree) -> EnsembleState:
         """The state for the first round, given the model's starting parameters."""
         validate(self)
         params = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params)
         checker, ratio = Checker("swarm"), self.swarm.mutation.drift_ratio
-        self.swarm.check_against(checker, _size(params))
+        self.swarm.check_against(checker, size_of(params))
+        self.learner.check_task(Checker("learner"), Task(self.model, self.loss))
         checker.require(
             ratio is None, "mutation.drift_ratio", ratio, "needs a simulated world. Set scale."
         )
-        return working_numbers(self).start(self.events(draws.checked_key(key), params), key, params)
+        return working_numbers(self).start(
+            self.events(draws.checked_key(key), size_of(params)), key, params
+        )
 
     def start(self, events: Events, key: jax.Array, params: PyTree) -> EnsembleState:
         """`init` with no checks, for mutations that are already planned."""
@@ -83,9 +87,10 @@ class Ensemble(Component):
 
         `base`, here and below, stands in for the learner's fit, for a caller who does the training.
         """
-        members = self.model.apply_swarm(
-            self._base(state, base), state.offsets, jnp.asarray(x, float)
+        apply = functools.partial(
+            self.model.apply_swarm, offsets=state.offsets, x=jnp.asarray(x, float)
         )
+        members = combined(apply, self._base(state, base))
         rules = self.synthesis.items()
         return Forecast(
             members, {name: rule.predict(state.rules[name], members) for name, rule in rules}
@@ -110,7 +115,7 @@ class Ensemble(Component):
             base = self.learner.params(learner)
             learner = self.learner.update(learner, Observation(x, y, self.model, self.loss))
         if increments is None:
-            increments = self.events(state.key_data, base).after(state.round, 1)[0]
+            increments = self.events(state.key_data, len(state.offsets)).after(state.round, 1)[0]
         chex.assert_equal_shape([increments, state.offsets])
         members, offsets = after(self.predict(state, x, base=base).members, state.offsets)
         loss = functools.partial(self.loss, target=y)
@@ -125,24 +130,21 @@ class Ensemble(Component):
 
     def members(self, state: EnsembleState, *, base: PyTree = None) -> PyTree:
         """Every member's parameters, stacked members first."""
-        return displaced(self._base(state, base), state.offsets)
+        return members_of(self._base(state, base), state.offsets)
 
     def weights(self, state: EnsembleState) -> dict[str, jax.Array]:
         """Each rule's weights over the members."""
         return {name: rule.weights(state.rules[name]) for name, rule in self.synthesis.items()}
 
-    def events(self, key: jax.Array, params: PyTree) -> Events:
+    def events(self, key: jax.Array, parameters: int) -> Events:
         """The mutations that `key` stands for."""
-        return Events.plan(key, self.swarm.mutation.rate, self.swarm.size, _size(params))
+        mutation = self.swarm.mutation
+        return Events.plan(key, mutation.rate, mutation.law, self.swarm.size, parameters)
 
     def _base(self, state: EnsembleState, base: PyTree) -> PyTree:
-        return self.learner.params(state.learner) if base is None else base
+        return simplified(self.model, self.learner.params(state.learner) if base is None else base)
 
     @property
     def _scale(self) -> jax.Array:
         scale = self.swarm.mutation.scale
         return jnp.asarray(DEFAULT_SCALE if scale is None else scale, float)
-
-
-def _size(params: PyTree) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(params))

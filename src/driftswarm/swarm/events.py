@@ -19,6 +19,7 @@ import numpy as np
 from driftswarm.core import draws
 from driftswarm.core.component import Scalar
 from driftswarm.core.tracing import batch_max, materialised, varying_like
+from driftswarm.world.laws import Law
 
 # Changing any of these constants changes every seeded result.
 TILE_ROUNDS = 4
@@ -38,6 +39,7 @@ class Events:
     """
 
     keys: jax.Array
+    law: Law
     mutants: int
     coefficients: int
     chance: jax.Array
@@ -45,14 +47,16 @@ class Events:
     """The probability that a tile takes more than 0, 1, 2, ... darts."""
 
     @staticmethod
-    def plan(key: jax.Array, rate: Scalar, mutants: int, coefficients: int) -> "Events":
+    def plan(key: jax.Array, rate: Scalar, law: Law, mutants: int, coefficients: int) -> "Events":
         """Prepare for `rate` mutations per mutant and round, on average."""
         # The barrier stops constant folding, which rounds differently and could move a dart.
         single = materialised(jax.lax.stop_gradient(jnp.float32(rate)))
         chance = jnp.where(single >= coefficients, 1, single / coefficients)
         cells = TILE_ROUNDS * _TILE_MUTANTS * _tile_coefficients(coefficients)
         darts = -cells * jnp.log1p(-jnp.where(chance < _DENSE_ABOVE, chance, 0))
-        return Events(draws.split(key, 4), mutants, coefficients, chance, _poisson_survival(darts))
+        return Events(
+            draws.split(key, 4), law, mutants, coefficients, chance, _poisson_survival(darts)
+        )
 
     def first(self) -> jax.Array:
         """The increments of round 0."""
@@ -70,7 +74,7 @@ class Events:
         return increments.astype(float)
 
     def _increments(self, rounds: jax.Array, cells: jax.Array) -> jax.Array:
-        return draws.normal(draws.words(self.keys[0], rounds, cells))
+        return self.law.sample(draws.words(self.keys[0], rounds, cells))
 
     def _dense(self, rounds: jax.Array) -> jax.Array:
         member = jnp.arange(self.mutants + 1, dtype=jnp.uint32)[None, None, :]

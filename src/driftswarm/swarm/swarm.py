@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from driftswarm.core.component import Component, Scalar, count, number, part
 from driftswarm.core.tracing import safe_divide, safe_sqrt
 from driftswarm.core.validation import Checker
+from driftswarm.world.laws import Gaussian, Law, require_variance
 
 DEFAULT_SCALE = 0.1
 MOST_COEFFICIENTS = 10**8
@@ -17,7 +18,7 @@ MOST_COEFFICIENTS = 10**8
 class Mutation(Component):
     """M ← (1 - `decay`)·M + Z⊙ε for each mutant's offset M from the base, in every round.
 
-    Each of the p coefficients mutates with probability `rate`/p, by a Gaussian of standard
+    Each of the p coefficients mutates with probability `rate`/p, by a draw from `law` of standard
     deviation `scale`. Or give `drift_ratio`, the mutants' variance per round over the
     environment's, and the scale follows. With neither, the scale is 0.1.
     `decay` and `drift_ratio` are our additions to the paper.
@@ -27,8 +28,10 @@ class Mutation(Component):
     scale: Scalar | None = number(None, at_least=0)
     drift_ratio: Scalar | None = number(None, at_least=0)
     decay: Scalar = number(0.0, at_least=0, at_most=1)
+    law: Law = part(Law, Gaussian)
 
     def check(self, checker: Checker) -> None:
+        require_variance(checker, "law", self.law)
         checker.require(
             self.scale is None or self.drift_ratio is None,
             "drift_ratio",

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.sums import sum_last
 from driftswarm.synthesis.hedge import behind_leader, penalties
-from driftswarm.synthesis.rule import RoundLoss, Rule, normalise
+from driftswarm.synthesis.rule import LossRule, RoundLoss, normalise
 
 _SMALLEST_WEIGHT = 1e-30
 
 
-class FixedShare(Rule, kind="fixed_share"):
+class FixedShare(LossRule, kind="fixed_share"):
     """v ∝ w·exp(-`learning_rate`·loss), then w ← (1 - `share`)·v + `share`/K.
 
     Herbster and Warmuth (1998). The state is -log w.
@@ -27,7 +27,7 @@ class FixedShare(Rule, kind="fixed_share"):
         return normalise(jnp.exp(-state))
 
     def update(self, state: jax.Array, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
-        losses = jax.vmap(loss)(predictions)
+        losses = self.losses(state, predictions, loss)
         behind = behind_leader(state + penalties(self.learning_rate, behind_leader(losses)))
         scores = jnp.exp(-behind)
         total = sum_last(scores)

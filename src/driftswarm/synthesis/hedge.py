@@ -7,10 +7,10 @@ from driftswarm.core.component import Scalar, number
 from driftswarm.core.exponential import exp_minus
 from driftswarm.core.sums import min_last
 from driftswarm.core.tracing import float_limits, materialised
-from driftswarm.synthesis.rule import RoundLoss, Rule, normalise
+from driftswarm.synthesis.rule import LossRule, RoundLoss, normalise
 
 
-class Hedge(Rule, kind="hedge"):
+class Hedge(LossRule, kind="hedge"):
     """L ← `discount`·L + loss, and w ∝ exp(-`learning_rate`·L).
 
     Freund and Schapire (1997), with a discount so that the lead can change hands.
@@ -26,7 +26,7 @@ class Hedge(Rule, kind="hedge"):
         return normalise(materialised(exp_minus(penalties(self.learning_rate, state))))
 
     def update(self, state: jax.Array, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
-        return behind_leader(self.discount * state + jax.vmap(loss)(predictions))
+        return behind_leader(self.discount * state + self.losses(state, predictions, loss))
 
 
 def behind_leader(totals: jax.Array) -> jax.Array:

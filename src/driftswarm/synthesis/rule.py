@@ -7,9 +7,9 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 
-from driftswarm.core.component import Component, PyTree
+from driftswarm.core.component import Component, PyTree, choice
 from driftswarm.core.sums import sum_last
-from driftswarm.core.tracing import safe_divide
+from driftswarm.core.tracing import materialised, safe_divide
 
 RoundLoss: TypeAlias = Callable[[jax.Array], jax.Array]
 """The loss of a prediction against this round's target."""
@@ -40,6 +40,28 @@ class Rule(Component, abc.ABC):
         finite = jnp.isfinite(values)
         weights = jnp.where(finite, jnp.broadcast_to(self.weights(state), values.shape), 0)
         return sum_last(weights * jnp.where(finite, values, 0)) / sum_last(weights)
+
+
+class LossRule(Rule):
+    """A rule that judges members by their losses, or with `gradient_trick` by a linear stand-in.
+
+    The stand-in is the loss's slope at the combined prediction, times a member's distance from it.
+    For a convex loss the rule then competes with the best fixed *mixture* of members.
+    """
+
+    gradient_trick: bool = choice(False, True)
+
+    def losses(self, state: PyTree, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
+        """Each member's loss or its stand-in; not finite for a member that has diverged."""
+        losses = jax.vmap(loss)(predictions)
+        if not self.gradient_trick:
+            return losses
+        sound = jnp.isfinite(losses)
+        mask = jnp.expand_dims(sound, range(1, predictions.ndim))
+        own = materialised(self.predict(state, jnp.where(mask, predictions, jnp.nan)))
+        slope = jax.grad(loss)(own)
+        linear = jax.vmap(lambda prediction: jnp.sum(slope * (prediction - own)))(predictions)
+        return jnp.where(sound, linear, jnp.inf)
 
 
 def normalise(scores: jax.Array) -> jax.Array:

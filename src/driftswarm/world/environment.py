@@ -7,8 +7,12 @@ import jax.numpy as jnp
 
 from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, Scalar, count, number, part
-from driftswarm.core.sums import sum_last
+from driftswarm.core.tracing import without_derivative
+from driftswarm.core.validation import Checker
+from driftswarm.models.linear import Linear
+from driftswarm.models.model import Model
 from driftswarm.world.drift import Drift, PoissonDrift
+from driftswarm.world.laws import Gaussian, Law, require_variance
 
 
 class Rounds(NamedTuple):
@@ -34,12 +38,15 @@ class WorldKeys(NamedTuple):
     drift: jax.Array
     inputs: jax.Array
     noise: jax.Array
+    evaluation: jax.Array
 
 
 class Environment(Component):
-    """y = x·β + noise, where x ~ N(0, Σ), Σ_jk = `correlation`^|j - k|, and β follows `drift`.
+    """y = `model`(β, x) + noise, where x ~ N(0, Σ) and Σ_jk = `correlation`^|j - k|.
 
-    `noise` is a standard deviation, and β starts from N(0, `initial_scale`² I).
+    β starts from N(0, `initial_scale`² I) and follows `drift`. `noise` is a standard deviation. A
+    model that gives probabilities draws labels of 0 or 1 instead. Where risk has no closed form, it
+    is averaged over `evaluation_inputs` inputs, which each run draws once.
     """
 
     features: int = count(4, at_most=4096)
@@ -47,10 +54,25 @@ class Environment(Component):
     initial_scale: Scalar = number(1.0, at_least=0)
     correlation: Scalar = number(0.0, above=-1, below=1)
     drift: Drift = part(Drift, PoissonDrift)
+    model: Model = part(Model, Linear)
+    noise_law: Law = part(Law, Gaussian)
+    evaluation_inputs: int = count(128, at_most=10**6)
+
+    @property
+    def parameter_count(self) -> int:
+        """The number of true parameters."""
+        return self.model.parameter_count(self.features)
+
+    def check(self, checker: Checker) -> None:
+        self.model.check_against(checker.at("model"), self.features)
+        self.drift.check_against(checker.at("drift"), self.parameter_count, 1)
+        require_variance(checker, "noise_law", self.noise_law)
 
     def init(self, keys: WorldKeys) -> WorldState:
         """The world before its first round."""
-        start = draws.normal(draws.words(keys.start, 0, jnp.arange(self.features))).astype(float)
+        start = draws.normal(draws.words(keys.start, 0, jnp.arange(self.parameter_count))).astype(
+            float
+        )
         return WorldState(self.initial_scale * start, self.drift.init(keys.drift))
 
     def advance(
@@ -59,8 +81,13 @@ class Environment(Component):
         """Play the consecutive `rounds`, which count from 0."""
         drift, truth, changed = self.drift.advance(state.drift, keys.drift, rounds, state.truth)
         x = self.inputs(keys.inputs, rounds)
-        noise = self.noise * draws.normal(draws.words(keys.noise, rounds, 0)).astype(float)
-        return WorldState(truth[-1], drift), Rounds(truth, changed, x, sum_last(x * truth) + noise)
+        clean, words = jax.vmap(self.model.apply_flat)(truth, x), draws.words(keys.noise, rounds, 0)
+        if self.model.gives_probabilities:
+            chance = without_derivative("The true function of a world with labels", clean)
+            y = (draws.uniform(words) < chance).astype(float)
+        else:
+            y = clean + self.noise * self.noise_law.sample(words).astype(float)
+        return WorldState(truth[-1], drift), Rounds(truth, changed, x, y)
 
     def inputs(self, key: jax.Array, rounds: jax.Array) -> jax.Array:
         """One input for each of `rounds`."""

@@ -1,0 +1,81 @@
+"""A small multi-layer perceptron."""
+
+import dataclasses
+import itertools
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.core import draws
+from driftswarm.core.component import choice, count
+from driftswarm.core.sums import dot_first
+from driftswarm.core.tracing import materialised
+from driftswarm.models.model import Model
+
+Layers: TypeAlias = list[jax.Array]
+_ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+
+
+class MLP(Model, kind="mlp"):
+    """`depth` hidden layers of `width` units. With `probability`, a sigmoid follows.
+
+    The parameters are a matrix for each layer, whose last row is the bias. A layer is divided by
+    the root of its number of rows, so that parameters of unit size are sensible in every layer: for
+    the start, for the truth and for mutations alike.
+    """
+
+    width: int = count(8, at_most=1024)
+    depth: int = count(1, at_most=8)
+    activation: str = choice(*_ACTIVATIONS)
+    probability: bool = choice(False, True)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.probability
+
+    def init(self, key: jax.Array, features: int) -> Layers:
+        flat = draws.normal(draws.words(key, 0, jnp.arange(self.parameter_count(features))))
+        return self._layers(flat.astype(float), features)
+
+    def apply(self, params: Layers, x: jax.Array) -> jax.Array:
+        return self._linked(self._forward([layer[..., None] for layer in params], x)[0])
+
+    def logit(self, params: Layers, x: jax.Array) -> jax.Array | None:
+        return (
+            dataclasses.replace(self, probability=False).apply(params, x)
+            if self.probability
+            else None
+        )
+
+    def apply_swarm(self, base: Layers, offsets: jax.Array, x: jax.Array) -> jax.Array:
+        moves = self._layers(offsets, len(x))
+        layers = [layer[..., None] + move for layer, move in zip(base, moves, strict=True)]
+        return self._linked(self._forward(materialised(layers), x))
+
+    def parameter_count(self, features: int) -> int:
+        return sum(rows * columns for rows, columns in self._shapes(features))
+
+    def _forward(self, layers: Layers, x: jax.Array) -> jax.Array:
+        """Members lie on the last axis of each layer, where every operation vectorises."""
+        values = x[:, None]
+        for index, layer in enumerate(layers):
+            values = _ACTIVATIONS[self.activation](values) if index else values
+            values = (dot_first(layer[:-1], values[:, None]) + layer[-1]) * len(layer) ** -0.5
+        return values[0]
+
+    def _linked(self, output: jax.Array) -> jax.Array:
+        return jax.nn.sigmoid(output) if self.probability else output
+
+    def _shapes(self, features: int) -> list[tuple[int, int]]:
+        sizes = [features, *[self.width] * self.depth, 1]
+        return [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(sizes)]
+
+    def _layers(self, flat: jax.Array, features: int) -> Layers:
+        shapes = self._shapes(features)
+        pieces = jnp.split(flat, np.cumsum([rows * columns for rows, columns in shapes[:-1]]))
+        return [
+            piece.reshape(shape + flat.shape[1:])
+            for piece, shape in zip(pieces, shapes, strict=True)
+        ]

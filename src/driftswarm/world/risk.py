@@ -1,0 +1,220 @@
+"""How a predictor is scored in a round."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.core.component import PyTree, Scalar
+from driftswarm.core.sums import MOST_UNROLLED
+from driftswarm.core.tracing import float_limits, materialised
+from driftswarm.models.fits import combined
+from driftswarm.models.linear import Linear
+from driftswarm.models.losses import Loss, Squared
+from driftswarm.models.model import Model, size_of
+from driftswarm.world.environment import Environment, Rounds
+
+_LATTICE = (4181, 2584)  # consecutive Fibonacci numbers, which spread points most evenly
+_TABLE_ERRORS = np.geomspace(0.03, 1e5, 512)  # in units of the noise
+
+
+class Risk(abc.ABC):
+    """Scores predictors by their *profiles*.
+
+    A profile is a vector that fixes a predictor's score and is linear in its predictions, so a
+    weighted mean of predictors has the weighted mean of their profiles.
+    """
+
+    @abc.abstractmethod
+    def reference(self, now: Rounds) -> PyTree:
+        """What the other methods need to know about one round."""
+
+    @abc.abstractmethod
+    def profiles(self, base: PyTree, offsets: jax.Array, reference: PyTree) -> jax.Array:
+        """A column for each of the members that `displaced(base, offsets)` stands for."""
+
+    @abc.abstractmethod
+    def excess(self, profiles: jax.Array, reference: PyTree) -> jax.Array:
+        """The score of each column."""
+
+    def profile(self, fit: PyTree, reference: PyTree) -> jax.Array:
+        """The single column of one fit."""
+
+        def column(params: PyTree) -> jax.Array:
+            return self.profiles(params, jnp.zeros((size_of(params), 1)), reference)
+
+        profile: jax.Array = combined(column, fit)
+        return profile
+
+
+class PopulationRisk(Risk):
+    """Expected loss above that of the true function."""
+
+    @abc.abstractmethod
+    def irreducible(self, reference: PyTree) -> jax.Array:
+        """The expected loss of the true function."""
+
+
+def is_exact(environment: Environment, model: Model, loss: Loss) -> bool:
+    """Whether excess risk has a closed form."""
+    return type(environment.model) is type(model) is Linear and _is_squared(loss)
+
+
+def population_risk(
+    environment: Environment, model: Model, loss: Loss, key: jax.Array
+) -> PopulationRisk:
+    """The exact risk where there is one, or else that on evaluation inputs drawn from `key`."""
+    if is_exact(environment, model, loss):
+        return QuadraticRisk(environment.correlation, environment.noise)
+    inputs = environment.inputs(key, jnp.arange(environment.evaluation_inputs))
+    return SampledRisk(environment, model, loss, inputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class QuadraticRisk(PopulationRisk):
+    """(θ - β)ᵀΣ(θ - β), where Σ_jk = correlation^|j - k|. A profile is the error θ - β."""
+
+    correlation: Scalar
+    noise: Scalar
+
+    def reference(self, now: Rounds) -> jax.Array:
+        return now.truth
+
+    def irreducible(self, reference: jax.Array) -> jax.Array:
+        return jnp.square(self.noise)
+
+    def profiles(self, base: jax.Array, offsets: jax.Array, reference: jax.Array) -> jax.Array:
+        return materialised(base - reference)[:, None] + offsets
+
+    def excess(self, profiles: jax.Array, reference: jax.Array) -> jax.Array:
+        # Σ is an AR(1) covariance, so the form is a sum of squares of discounted tail sums of the
+        # error: linear in the number of features, and never negative.
+        def absorb(
+            sums: tuple[jax.Array, jax.Array], error: jax.Array
+        ) -> tuple[tuple[jax.Array, jax.Array], None]:
+            tail, squares = sums
+            return (error + self.correlation * tail, squares + tail * tail), None
+
+        sums = (profiles[-1], jnp.zeros_like(profiles[-1]))
+        if len(profiles) <= MOST_UNROLLED:
+            for feature in reversed(range(len(profiles) - 1)):
+                sums, _ = absorb(sums, profiles[feature])
+        else:
+            sums, _ = jax.lax.scan(absorb, sums, profiles[:-1], reverse=True, unroll=16)
+        tail, squares = sums
+        return tail * tail + (1 - self.correlation) * (1 + self.correlation) * squares
+
+
+class SampledRisk(PopulationRisk):
+    """The mean over inputs that no learner sees. Noise and labels are integrated out, not drawn.
+
+    A profile is the predictions for those inputs, and the reference is the true function's.
+    """
+
+    def __init__(
+        self, environment: Environment, model: Model, loss: Loss, inputs: jax.Array
+    ) -> None:
+        self.environment, self.model, self.loss, self.inputs = environment, model, loss, inputs
+        self.labelled = environment.model.gives_probabilities
+        self.error_cost: Callable[[jax.Array], jax.Array] = jnp.square
+        if not self.labelled and not _is_squared(loss):
+            self.error_cost = _tabulated_cost(environment, loss)
+
+    def reference(self, now: Rounds) -> jax.Array:
+        return jax.vmap(self.environment.model.apply_flat, (None, 0))(now.truth, self.inputs)
+
+    def irreducible(self, reference: jax.Array) -> jax.Array:
+        if self.labelled:
+            return self._label_loss(reference, reference).mean()
+        if _is_squared(self.loss):
+            return jnp.square(self.environment.noise)
+        return self.loss(
+            self.environment.noise * _noise_nodes(self.environment), jnp.zeros(())
+        ).mean()
+
+    def profiles(self, base: PyTree, offsets: jax.Array, reference: jax.Array) -> jax.Array:
+        predictions = jax.vmap(self.model.apply_swarm, (None, None, 0))(base, offsets, self.inputs)
+        return materialised(_finite(predictions))
+
+    def excess(self, profiles: jax.Array, reference: jax.Array) -> jax.Array:
+        truth = reference[:, None]
+        if self.labelled:
+            costs = self._label_loss(profiles, truth) - self._label_loss(truth, truth)
+        else:
+            costs = self.error_cost(profiles - truth)
+        return _unless_diverged(profiles, costs).mean(0)
+
+    def _label_loss(self, prediction: jax.Array, chance: jax.Array) -> jax.Array:
+        if_one, if_zero = (self.loss(prediction, jnp.full((), label, float)) for label in (1, 0))
+        return chance * if_one + (1 - chance) * if_zero
+
+
+@dataclasses.dataclass(frozen=True)
+class ObservedLoss(Risk):
+    """The loss on the round's own observation, above that of a fixed `comparator`."""
+
+    model: Model
+    loss: Loss
+    comparator: Callable[[jax.Array], jax.Array]
+
+    def reference(self, now: Rounds) -> tuple[jax.Array, jax.Array, jax.Array]:
+        return now.x, now.y, self.loss(self.comparator(now.x), now.y)
+
+    def profiles(self, base: PyTree, offsets: jax.Array, reference: PyTree) -> jax.Array:
+        return _finite(self.model.apply_swarm(base, offsets, reference[0]))[None]
+
+    def excess(self, profiles: jax.Array, reference: PyTree) -> jax.Array:
+        _, target, compared = reference
+        return _unless_diverged(profiles[0], self.loss(profiles[0], target) - compared)
+
+
+def _is_squared(loss: Loss) -> bool:
+    return type(loss) is Squared and loss.bound is None
+
+
+def _finite(predictions: jax.Array) -> jax.Array:
+    """Diverged predictions as the largest float, which a weight of 0 does cancel."""
+    largest = float_limits().max
+    return jnp.where(jnp.abs(predictions) < largest, predictions, largest)
+
+
+def _unless_diverged(profiles: jax.Array, costs: jax.Array) -> jax.Array:
+    """A bounded loss would otherwise hide a divergence."""
+    return jnp.where(jnp.abs(profiles) < math.sqrt(float_limits().max), costs, jnp.inf)
+
+
+def _noise_nodes(environment: Environment) -> jax.Array:
+    """Equally likely values of the noise at unit scale: its law, sampled on an even lattice."""
+    count, stride = _LATTICE
+    places = np.arange(count) * np.array([[1], [stride]]) % count
+    first, second = jnp.asarray(((places + 0.5) / count * 2**32).astype(np.uint32))
+    return environment.noise_law.sample((first, second)).astype(float)
+
+
+def _tabulated_cost(environment: Environment, loss: Loss) -> Callable[[jax.Array], jax.Array]:
+    """The expected loss of an error, above that of none, from a table of it over error²."""
+    noiseless = environment.noise == 0
+    unit = jnp.where(noiseless, 1, environment.noise)
+    errors, noise = unit * jnp.asarray(_TABLE_ERRORS, float), unit * _noise_nodes(environment)
+
+    def expected(error: jax.Array) -> jax.Array:
+        both_signs = (loss(error, noise) + loss(error, -noise)) / 2
+        return jnp.mean(both_signs - loss(jnp.zeros(()), noise))
+
+    table = jnp.maximum(jax.lax.map(expected, errors), 0) / errors**2
+    spacing = math.log(_TABLE_ERRORS[1] / _TABLE_ERRORS[0])
+
+    def cost(error: jax.Array) -> jax.Array:
+        size = jnp.minimum(jnp.abs(error), errors[-1])
+        place = jnp.log(jnp.maximum(size / errors[0], 1)) / spacing
+        below = jnp.clip(place.astype(jnp.int32), 0, len(table) - 2)
+        ratio = table[below] + (place - below) * (table[below + 1] - table[below])
+        # Past the table the noise no longer matters, and the cost grows as the loss does.
+        plain, reached = loss(error, jnp.zeros(())), loss(size, jnp.zeros(()))
+        return jnp.where(noiseless, plain, ratio * size * size + (plain - reached))
+
+    return cost
