@@ -13,6 +13,7 @@ LAYERS = [
     "swarm",
     "simulation",
     "study",
+    "theory",
     "report",
 ]
 

@@ -66,6 +66,26 @@ def report(folder: Annotated[Path, typer.Argument(help="The output folder of a r
     typer.echo(f"\nReport: {folder / 'report.html'}")
 
 
+@app.command()
+def verify(
+    out: Annotated[Path, typer.Option(help="The folder for the figures.")] = Path("verification"),
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Picks the random draws.")] = 0,
+) -> None:
+    """Check the seven claims of the theory against their exact values. Exits 1 if one fails."""
+    from driftswarm import theory
+    from driftswarm.report import claims
+    from driftswarm.study.folder import Folder
+
+    folder = Folder(out)
+    with folder.claimed():
+        typer.echo("Simulating, which takes a minute or so.", err=True)
+        found = theory.verify(seed)
+        folder.write(claims.render(found))
+    typer.echo(claims.as_text(found))
+    typer.echo(f"\nReport: {out / claims.PAGE}")
+    raise typer.Exit(0 if all(claim.holds for claim in found) else 1)
+
+
 def main() -> None:
     """Run the command. Bad input exits 2, and a failure to write exits 1, with no traceback."""
     warnings.formatwarning = lambda message, *_args, **_kwargs: f"Note: {message}\n"

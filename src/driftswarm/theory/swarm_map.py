@@ -1,0 +1,166 @@
+"""The abstract's claims, which have no exact values: a map of where they hold."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from driftswarm.study.execution import Job
+from driftswarm.study.study import Study, replace
+from driftswarm.theory.claims import STANDARD_ERRORS, Check, Claim, Panel, Series
+from driftswarm.theory.theorems import Changes
+
+RATIO, SIZE, FEATURES = "swarm.mutation.drift_ratio", "swarm.size", "environment.features"
+_RATIOS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+_MATCHED, _CLAIMED_WIN_RATE = 0.3, 0.8
+_SETTINGS = {
+    "steps": 400,
+    "runs": 128,
+    "environment.drift.rate": 0.025,
+    "baselines": {
+        "forgetting": {"kind": "erm", "discount": 0.9},
+        "kalman": {"process_variance": 0.025 * 0.3**2},
+    },
+}
+
+
+def map_swarm(
+    ratios: Sequence[float] = _RATIOS,
+    sizes: Sequence[int] = (8, 128),
+    features: Sequence[int] = (2, 8),
+    *,
+    seed: int = 0,
+    changes: Changes = None,
+) -> xr.Dataset:
+    """A study over drift ratio, swarm size and dimension, with what the abstract speaks of added.
+
+    `gain` is the share of the base's regret that a predictor saves. `peak_ratio` is where the first
+    rule's gain is greatest, and `ratio_at_80` is where `win_rate` falls through 80%, interpolated.
+    """
+    sweep = {FEATURES: list(features), SIZE: list(sizes), RATIO: sorted(ratios)}
+    study = replace(replace(Study(seed=seed, sweep=sweep), _SETTINGS), changes or {})
+    results = Job(study).compute(lambda _rounds: None)
+    gains = _gain_by_run(results)
+    results["gain"] = gains.mean("run", skipna=False)
+    results["gain_se"] = gains.std("run", ddof=1, skipna=False) / gains.sizes["run"] ** 0.5
+    results["peak_ratio"] = results["gain"].sel(predictor=_rule(results), drop=True).idxmax(RATIO)
+    results["ratio_at_80"] = xr.apply_ufunc(
+        _crossing,
+        results[RATIO],
+        results["win_rate"],
+        input_core_dims=[[RATIO], [RATIO]],
+        vectorize=True,
+    )
+    return results
+
+
+def abstract(seed: int = 0, changes: Changes = None, **axes: Sequence[int]) -> Claim:
+    """Synthesis gains on the base, most near matched drift; and the win rate can be 80%.
+
+    `axes` are the `sizes` and `features` of `map_swarm`.
+    """
+    results = map_swarm(_RATIOS, seed=seed, changes=changes, **axes)
+    rule = _rule(results)
+    ends = results.isel({SIZE: -1, FEATURES: 0})
+    gains = _gain_by_run(ends).sel(predictor=rule)
+    matched = gains.sel({RATIO: _MATCHED})
+    checks = [
+        Check.of(f"{rule}'s gain on the base at a drift ratio of {_MATCHED}", matched, ">", 0)
+    ]
+    for end in (0, -1):
+        ratio, point = _RATIOS[end], ends.isel({RATIO: end})
+        checks.append(Check.of(f"that gain against the one at {ratio:g}", matched, ">", gains[end]))
+        reach = STANDARD_ERRORS * float(point["win_rate_se"])
+        what = f"win rate at {ratio:g}"
+        checks.append(
+            Check(what, float(point["win_rate"]), reach, "<" if end else ">", _CLAIMED_WIN_RATE)
+        )
+    return Claim(
+        "Abstract",
+        "Synthesis gains most near matched drift, and some settings give a win rate of 80%.",
+        checks,
+        [
+            panel(results.sel({FEATURES: p}))
+            for panel in (_wins, _gains)
+            for p in results[FEATURES].values
+        ],
+        _remark(results),
+    )
+
+
+def _gain_by_run(results: xr.Dataset) -> xr.DataArray:
+    """The gain is a ratio of means; these have its mean and, to first order, its spread."""
+    own = results["final_regret"]
+    base = own.sel(predictor="base", drop=True)
+    typical = base.mean("run", skipna=False)
+    kept = own.mean("run", skipna=False) / typical
+    return 1 - kept - (own - kept * base) / typical
+
+
+def _rule(results: xr.Dataset) -> str:
+    return str(results["predictor"][results["role"] == "synthesis"][0].item())
+
+
+def _crossing(ratios: np.ndarray, win_rates: np.ndarray) -> float:
+    falls = np.flatnonzero(
+        (win_rates[:-1] >= _CLAIMED_WIN_RATE) & (win_rates[1:] < _CLAIMED_WIN_RATE)
+    )
+    if not len(falls):
+        return np.nan
+    pair = falls[-1] + np.array([1, 0])
+    return float(np.exp(np.interp(_CLAIMED_WIN_RATE, win_rates[pair], np.log(ratios[pair]))))
+
+
+def _remark(results: xr.Dataset) -> str:
+    def span(values: xr.DataArray, style: str) -> str:
+        low, high = (format(float(end), style) for end in (values.min(), values.max()))
+        return low if low == high else f"{low} to {high}"
+
+    best = results["gain"].max(RATIO)
+    rivals = best.where(best["role"] == "baseline").max("predictor")
+    return (
+        f"The win rate runs from {span(results['win_rate'], '.0%')}. It is 80% at drift ratios of "
+        f"{span(results['ratio_at_80'], '.2g')}, so that figure is a choice of settings, not a "
+        f"reproduction. The gain peaks at ratios of {span(results['peak_ratio'], 'g')}, "
+        f"where it is {span(best.sel(predictor=_rule(results)), '.0%')}; the best single model "
+        f"that forgets gains {span(rivals, '.0%')}."
+    )
+
+
+def _panel(results: xr.Dataset, label: str, series: list[Series], low: float) -> Panel:
+    title = f"{results[FEATURES].item()} features"
+    return Panel("Drift ratio", label, series, "log", title=title, y_limits=(low, 1.05))
+
+
+def _wins(results: xr.Dataset) -> Panel:
+    series = []
+    for group, size in enumerate(results[SIZE].values):
+        line = results.sel({SIZE: size})
+        reach = STANDARD_ERRORS * line["win_rate_se"]
+        series.append(
+            Series(f"{size} mutants", line[RATIO], line["win_rate"], reach, "hindsight", group)
+        )
+    series.append(Series("80%", results["ratio_at_80"], 0 * results[SIZE] + 0.8, style="ring"))
+    return _panel(results, "Win rate (hindsight)", series, 0)
+
+
+def _gains(results: xr.Dataset) -> Panel:
+    rule = _rule(results)
+    lines = {
+        f"{rule}, {size} mutants": {SIZE: size, "predictor": rule} for size in results[SIZE].values
+    }
+    for name in results["predictor"][results["role"] == "baseline"].values:
+        lines[name] = {SIZE: results[SIZE].values[0], "predictor": name}
+    series = [
+        Series(
+            label,
+            results[RATIO],
+            results["gain"].sel(at),
+            STANDARD_ERRORS * results["gain_se"].sel(at),
+            group=group,
+        )
+        for group, (label, at) in enumerate(lines.items())
+    ]
+    peaks = results["gain"].sel(predictor=rule).max(RATIO)
+    series.append(Series("peak", results["peak_ratio"], peaks, style="star"))
+    return _panel(results, "Share of the base's regret saved", series, -0.2)
