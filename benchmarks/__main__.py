@@ -6,11 +6,12 @@ import platform
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+import driftswarm as ds
 from benchmarks import agreement, ours, plain_jax
 from benchmarks.workload import Outputs, Workload
 
@@ -24,7 +25,9 @@ CASES = {
     "dense": Workload(mutation_rate=8.0, runs=128 * FILL),
     "mutants": Workload(mutants=1024, runs=64 * FILL),
     "features": Workload(features=64, runs=64 * FILL),
+    "mlp": Workload(features=4, hidden=8, mutants=64, steps=250, runs=128 * FILL),
 }
+RULES, MOST_HEDGES = "rules", 10
 
 
 class Timing(NamedTuple):
@@ -70,7 +73,7 @@ def check(passed: bool, claim: str) -> bool:
 def run_case(case: str, repeats: int) -> list[bool]:
     """Time one case, and return the result of each of its checks."""
     workload, contenders = CASES[case], {OURS: ours.run, PLAIN: plain_jax.run}
-    if ON_CPU:
+    if ON_CPU and not workload.hidden:
         contenders[NUMBA] = importlib.import_module("benchmarks.numba_loop").run
     print(
         f"\n{case}: {workload.features} features, {workload.mutants} mutants, "
@@ -120,17 +123,34 @@ def workload_checks(workload: Workload, timing: Timing) -> list[bool]:
     ]
 
 
+def rule_cost(repeats: int) -> list[bool]:
+    """What `auto` adds to the workload's time, in units of what one Hedge adds."""
+    rules = {"none": {}, "hedge": {"rule": ds.Hedge()}, "auto": {"rule": ds.Auto()}}
+
+    def with_rule(name: str) -> Callable[[Workload], Any]:
+        return lambda workload: ds.run(ds.replace(ours.study(workload), {"synthesis": rules[name]}))
+
+    timings = time_all({name: with_rule(name) for name in rules}, CASES["workload"], repeats)
+    none, hedge, auto = (timing.seconds for timing in timings.values())
+    print(f"\n{RULES}: {none:.3f} s with none, {hedge:.3f} s with hedge, {auto:.3f} s with auto")
+    cost = (auto - none) / (hedge - none)
+    return [check(0 < cost <= MOST_HEDGES, f"auto costs {cost:.1f} Hedges; target {MOST_HEDGES}")]
+
+
 def main() -> None:
     """Run the chosen cases; exit 1 if a target is missed or the contenders disagree."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--case", action="append", choices=list(CASES), help="default: all")
+    parser.add_argument("--case", action="append", choices=[*CASES, RULES], help="default: all")
     parser.add_argument("--repeats", type=int, default=3, help="timed calls after the first")
     arguments = parser.parse_args()
     print(
         f"Python {platform.python_version()}, JAX {jax.__version__}, {jax.devices()[0].device_kind}"
     )
     importlib.import_module("driftswarm.running")  # or its import would count as compilation
-    checks = [run_case(case, arguments.repeats) for case in arguments.case or CASES]
+    checks = [
+        rule_cost(arguments.repeats) if case == RULES else run_case(case, arguments.repeats)
+        for case in arguments.case or [*CASES, RULES]
+    ]
     sys.exit(0 if all(map(all, checks)) else 1)
 
 

@@ -15,6 +15,13 @@ def study(workload: Workload) -> ds.Study:
         swarm=ds.Swarm(size=workload.mutants, mutation=mutation),
         synthesis={"hedge": hedge},
     )
+    if workload.hidden:
+        network = ds.MLP(width=workload.hidden)
+        changes = {"model": network, "environment.model": network}
+        changes |= {"environment.evaluation_inputs": workload.evaluation_inputs}
+        simulation = ds.replace(
+            simulation, changes | {"learner": ds.Optax(learning_rate=workload.step_size)}
+        )
     return ds.Study(simulation=simulation, steps=workload.steps, runs=workload.runs)
 
 

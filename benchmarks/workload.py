@@ -26,11 +26,20 @@ class Workload(NamedTuple):
     drift_ratio: float = 0.3
     learning_rate: float = 1.0
     discount: float = 0.95
+    hidden: int = 0
+    """If not 0, truth and model are tanh networks this wide, and the base learns by SGD."""
+    step_size: float = 0.1
+    evaluation_inputs: int = 128
+
+    @property
+    def parameters(self) -> int:
+        """How many coefficients a member has."""
+        return (self.features + 2) * self.hidden + 1 if self.hidden else self.features
 
     @property
     def mutation_scale(self) -> float:
         """The scale that gives `drift_ratio`."""
-        drift_variance = self.drift_rate * self.features * self.jump_scale**2
+        drift_variance = self.drift_rate * self.parameters * self.jump_scale**2
         return math.sqrt(self.drift_ratio * drift_variance / self.mutation_rate)
 
     @property

@@ -8,11 +8,12 @@ from benchmarks.workload import Workload
 SMALL = Workload(features=3, mutants=16, steps=250, runs=600, drift_rate=0.03)
 
 
-@pytest.mark.parametrize("rival", [plain_jax, numba_loop])
-def test_contenders_agree_unless_the_job_differs(rival):
-    theirs = rival.run(SMALL)
-    assert agreement.worst_gap(ours.run(SMALL), theirs) < agreement.MOST_STANDARD_ERRORS
-    other_job = ours.run(SMALL._replace(drift_ratio=0.6))
+@pytest.mark.parametrize(("rival", "hidden"), [(plain_jax, 0), (numba_loop, 0), (plain_jax, 3)])
+def test_contenders_agree_unless_the_job_differs(rival, hidden):
+    workload = SMALL._replace(hidden=hidden, evaluation_inputs=16)
+    theirs = rival.run(workload)
+    assert agreement.worst_gap(ours.run(workload), theirs) < agreement.MOST_STANDARD_ERRORS
+    other_job = ours.run(workload._replace(drift_ratio=0.6))
     assert agreement.worst_gap(other_job, theirs) > agreement.MOST_STANDARD_ERRORS
 
 
