@@ -40,7 +40,9 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.parametrize("family", [ds.Drift, ds.Learner, ds.Rule])
+@pytest.mark.parametrize(
+    "family", [ds.Drift, ds.Learner, ds.Rule, ds.Law, ds.Model, ds.Loss, ds.Regret]
+)
 def test_every_kind_is_listed_with_its_defaults(family):
     reference = (ROOT / "docs" / "studies.md").read_text()
     for kind, cls in family.kinds().items():
