@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from driftswarm.core.component import PyTree, Scalar
 from driftswarm.core.sums import MOST_UNROLLED
@@ -17,9 +16,7 @@ from driftswarm.models.linear import Linear
 from driftswarm.models.losses import Loss, Squared
 from driftswarm.models.model import Model, size_of
 from driftswarm.world.environment import Environment, Rounds
-
-_LATTICE = (4181, 2584)  # consecutive Fibonacci numbers, which spread points most evenly
-_TABLE_ERRORS = np.geomspace(0.03, 1e5, 512)  # in units of the noise
+from driftswarm.world.quadrature import noise_nodes, tabulated_cost
 
 
 class Risk(abc.ABC):
@@ -122,7 +119,7 @@ class SampledRisk(PopulationRisk):
         self.labelled = environment.model.gives_probabilities
         self.error_cost: Callable[[jax.Array], jax.Array] = jnp.square
         if not self.labelled and not _is_squared(loss):
-            self.error_cost = _tabulated_cost(environment, loss)
+            self.error_cost = tabulated_cost(environment, loss)
 
     def reference(self, now: Rounds) -> jax.Array:
         return jax.vmap(self.environment.model.apply_flat, (None, 0))(now.truth, self.inputs)
@@ -133,7 +130,7 @@ class SampledRisk(PopulationRisk):
         if _is_squared(self.loss):
             return jnp.square(self.environment.noise)
         return self.loss(
-            self.environment.noise * _noise_nodes(self.environment), jnp.zeros(())
+            self.environment.noise * noise_nodes(self.environment), jnp.zeros(())
         ).mean()
 
     def profiles(self, base: PyTree, offsets: jax.Array, reference: jax.Array) -> jax.Array:
@@ -185,36 +182,3 @@ def _finite(predictions: jax.Array) -> jax.Array:
 def _unless_diverged(profiles: jax.Array, costs: jax.Array) -> jax.Array:
     """A bounded loss would otherwise hide a divergence."""
     return jnp.where(jnp.abs(profiles) < math.sqrt(float_limits().max), costs, jnp.inf)
-
-
-def _noise_nodes(environment: Environment) -> jax.Array:
-    """Equally likely values of the noise at unit scale: its law, sampled on an even lattice."""
-    count, stride = _LATTICE
-    places = np.arange(count) * np.array([[1], [stride]]) % count
-    first, second = jnp.asarray(((places + 0.5) / count * 2**32).astype(np.uint32))
-    return environment.noise_law.sample((first, second)).astype(float)
-
-
-def _tabulated_cost(environment: Environment, loss: Loss) -> Callable[[jax.Array], jax.Array]:
-    """The expected loss of an error, above that of none, from a table of it over error²."""
-    noiseless = environment.noise == 0
-    unit = jnp.where(noiseless, 1, environment.noise)
-    errors, noise = unit * jnp.asarray(_TABLE_ERRORS, float), unit * _noise_nodes(environment)
-
-    def expected(error: jax.Array) -> jax.Array:
-        both_signs = (loss(error, noise) + loss(error, -noise)) / 2
-        return jnp.mean(both_signs - loss(jnp.zeros(()), noise))
-
-    table = jnp.maximum(jax.lax.map(expected, errors), 0) / errors**2
-    spacing = math.log(_TABLE_ERRORS[1] / _TABLE_ERRORS[0])
-
-    def cost(error: jax.Array) -> jax.Array:
-        size = jnp.minimum(jnp.abs(error), errors[-1])
-        place = jnp.log(jnp.maximum(size / errors[0], 1)) / spacing
-        below = jnp.clip(place.astype(jnp.int32), 0, len(table) - 2)
-        ratio = table[below] + (place - below) * (table[below + 1] - table[below])
-        # Past the table the noise no longer matters, and the cost grows as the loss does.
-        plain, reached = loss(error, jnp.zeros(())), loss(size, jnp.zeros(()))
-        return jnp.where(noiseless, plain, ratio * size * size + (plain - reached))
-
-    return cost
