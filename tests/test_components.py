@@ -1,6 +1,7 @@
 """Every component goes through the same checks."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -91,6 +92,12 @@ def test_the_table_has_every_kind():
     for family in (ds.Drift, ds.Law, ds.Model, ds.Loss, ds.Learner, ds.Rule, ds.Regret):
         ours = {cls for cls in family.kinds().values() if cls.__module__.startswith("driftswarm")}
         assert ours <= {type(component) for _, component in TABLE}
+
+
+def test_no_two_components_could_share_a_compiled_program():
+    parts = {repr(component): jax.tree.structure(component) for _, component in TABLE}
+    for first, second in itertools.combinations(parts, 2):
+        assert parts[first] != parts[second], (first, second)
 
 
 @every_component

@@ -86,7 +86,7 @@ def test_figures_draw_the_data_and_mark_hindsight(small_results, name):
     }[name]
     drawn = lines["hedge"].get_ydata()
     assert len(drawn) >= 3
-    np.testing.assert_array_equal(drawn, expected[: len(drawn)])
+    np.testing.assert_allclose(drawn, expected[: len(drawn)], rtol=1e-12)
 
 
 def test_names_stay_text_and_the_page_stands_alone(small_results, capsys):

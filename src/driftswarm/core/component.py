@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
@@ -129,7 +129,7 @@ class Component:
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls.kind = kind
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-        jax.tree_util.register_dataclass(cls)
+        jax.tree_util.register_pytree_with_keys(cls, _flatten, _unflatten)
 
     def __post_init__(self) -> None:
         for name, spec in self.specs().items():
@@ -157,8 +157,26 @@ class Component:
         return dataclasses.replace(self, **changes)
 
 
+def _flatten(component: Component) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+    # `register_dataclass` gives equal structures to classes with the same fields, and jit then
+    # sometimes runs one class's program for another. So the class is part of the static data.
+    children, fixed = {}, {}
+    for field in dataclasses.fields(component):
+        group = fixed if field.metadata.get("static") else children
+        group[field.name] = getattr(component, field.name)
+    keyed = [(jax.tree_util.GetAttrKey(name), child) for name, child in children.items()]
+    return keyed, (type(component), tuple(children), tuple(fixed.items()))
+
+
+def _unflatten(structure: tuple[Any, ...], children: Iterable[Any]) -> Any:
+    cls, names, fixed = structure
+    component = object.__new__(cls)
+    vars(component).update(zip(names, children, strict=True), **dict(fixed))
+    return component
+
+
 class _FrozenList(tuple[Any, ...]):
-    """Marks a list as frozen already, since it may be long and unflattening is frequent."""
+    """Marks a list as frozen already, since it may be long and copies are frequent."""
 
 
 def _frozen(value: Any) -> Any:
