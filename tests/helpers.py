@@ -4,6 +4,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import driftswarm as ds
 
@@ -40,3 +41,14 @@ def weights_of(rule, predictions, targets):
 
     rows = jnp.asarray(predictions, float), jnp.asarray(targets, float)
     return jax.lax.scan(step, rule.init(predictions.shape[1]), rows)[1]
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def assert_refused(study, folder, message):
+    before = contents(folder)
+    with pytest.raises(ds.StudyError, match=message):
+        ds.run(study, out=folder)
+    assert contents(folder) == before

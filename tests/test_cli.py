@@ -1,7 +1,6 @@
-import signal
+import re
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -56,17 +55,15 @@ def test_bad_input_exits_2_with_a_message(tmp_path, arguments, message):
     assert [path.name for path in tmp_path.iterdir()] == ["bad.toml"]
 
 
-def test_ctrl_c_stops_an_endless_run(tmp_path):
-    (tmp_path / "long.toml").write_text("steps = 1_000_000_000\nruns = 2")
-    arguments = [*COMMAND, "run", "long.toml"]
-    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            while not (tmp_path / "results").exists() and process.poll() is None:
-                time.sleep(0.1)
-            time.sleep(15)  # usually past compilation; the outcome is the same if not
-            process.send_signal(signal.SIGINT)
-            assert "Traceback" not in process.communicate(timeout=120)[1]
-        finally:
-            process.kill()
-    assert process.returncode == 130
-    assert not (tmp_path / "results" / "results.nc").exists()
+def test_a_dry_run_prints_costs_and_leaves_a_private_cache(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    study = "steps = 10\nruns = 100_000\nswarm.size = 4\nsynthesis = {}\nlearner = 'optax'"
+    (tmp_path / "study.toml").write_text(study)
+    printed = command("run", "study.toml", "--dry-run", "--devices", "1", cwd=tmp_path).stdout
+    assert "100,000 run(s) of 10 rounds: 5e+06 member-steps" in printed
+    assert re.search(r"Memory: about [\d.]+ [MG]B.*\nTime: +about [\d.]+ s", printed)
+    assert not (tmp_path / "results").exists()
+    cache = tmp_path / "cache" / "driftswarm"
+    assert list(cache.glob("jit_*"))
+    assert cache.stat().st_mode & 0o077 == 0

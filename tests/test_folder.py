@@ -8,6 +8,7 @@ import xarray as xr
 import driftswarm as ds
 from driftswarm.study.execution import Job
 from driftswarm.study.folder import Folder
+from tests.helpers import assert_refused, contents
 
 
 @pytest.fixture(scope="module")
@@ -20,17 +21,6 @@ def original(small_study, tmp_path_factory):
 @pytest.fixture
 def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "out")
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def assert_refused(study, folder, message):
-    before = contents(folder)
-    with pytest.raises(ds.StudyError, match=message):
-        ds.run(study, out=folder)
-    assert contents(folder) == before
 
 
 def test_plain_xarray_opens_the_results(folder, small_results):

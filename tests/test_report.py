@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import driftswarm as ds
 from driftswarm.report.files import render
 from driftswarm.report.terminal import print_summary
-from driftswarm.report.wording import verdict
+from driftswarm.report.verdict import verdict
 
 AXIS = "swarm.mutation.drift_ratio"
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import driftswarm as ds
-from driftswarm.study import execution
+from driftswarm.simulation.simulate import play
+from driftswarm.study import blocks, execution
 from driftswarm.study.estimates import Mean, Ratio
 from driftswarm.study.layout import Layout
 
@@ -55,11 +56,16 @@ def test_every_run_can_be_replayed_alone(small_study, small_results):
 
 
 def test_the_layout_changes_nothing(small_study, small_results, monkeypatch):
+    monkeypatch.setattr(blocks, "LEG_SECONDS", 0)  # so that every state is saved and restored
+    monkeypatch.setattr(execution, "_FEW_BLOCKS", 0)
+    monkeypatch.setattr(execution, "_BLOCKS_PER_SLOT", 0.5)
     padded_and_sliced = Layout(width=5, groups=2, stretches=1, workers=3)
     monkeypatch.setattr(execution, "plan_layout", lambda *_: padded_and_sliced)
-    job, played = execution.Job(small_study), []
-    xr.testing.assert_allclose(job.compute(played.append), small_results, rtol=1e-3)
-    assert sum(played) == job.rounds
+    played = []
+    results = execution.Job(small_study).compute(lambda *progress: played.append(progress))
+    xr.testing.assert_allclose(results, small_results, rtol=1e-3)
+    assert played == sorted(played)
+    assert played[-1] == (3 * 24 * 70,) * 2
 
 
 def test_float64_sees_the_same_world(small_study, small_results):
@@ -70,7 +76,7 @@ def test_float64_sees_the_same_world(small_study, small_results):
 
 
 def test_a_diverged_point_is_counted_and_spares_the_others(small_study, small_results):
-    results = ds.run(ds.replace(small_study, {"sweep": {AXIS: [0.3, 3e38]}}))
+    results = ds.run(ds.replace(small_study, {"sweep": {AXIS: [0.3, 3e38, 1.0]}}))
     good, bad = results.isel({AXIS: 0}), results.isel({AXIS: 1})
     xr.testing.assert_equal(good, small_results.sel({AXIS: 0.3}))
     assert bad["diverged"].sel(predictor="mean_member") == small_study.runs
@@ -110,7 +116,10 @@ def test_a_users_own_learner_runs_from_a_file(tmp_path):
     )
     study = ds.load_study(tmp_path / "study.toml")
     results = ds.run(study, out=tmp_path)
-    with pytest.raises(ds.StudyError, match="your own Python code, which may have changed"):
+    xr.testing.assert_identical(ds.run(study, out=tmp_path), results)
+    Still.update = lambda _self, state, _observation: state + 1
+    play.clear_cache()
+    with pytest.raises(ds.StudyError, match=r"your own Python code.* has changed"):
         ds.run(study, out=tmp_path)
     np.testing.assert_allclose(results["final_regret"].sel(predictor="base"), 5 * 4 * 2**2)
 

@@ -22,6 +22,7 @@ from driftswarm.models.model import Model
 from driftswarm.simulation.simulate import run_key, simulate
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import AGES, Trajectory
+from driftswarm.study.compilation_cache import cache_compiled_code
 from driftswarm.study.files import load_study
 from driftswarm.study.study import Study, replace
 from driftswarm.swarm.ensemble import Ensemble, EnsembleState, Forecast
@@ -44,7 +45,7 @@ from driftswarm.world.schedule import ScheduledDrift
 if TYPE_CHECKING:
     from driftswarm import theory
     from driftswarm.report import plot
-    from driftswarm.running import run
+    from driftswarm.running import dry_run, run
     from driftswarm.study.comparison import compare, summary
     from driftswarm.theory.batch import BatchPredictor, batch_report, online_to_batch
 
@@ -105,9 +106,11 @@ __all__ = [
     "UniformLaw",
     "Window",
     "batch_report",
+    "cache_compiled_code",
     "choice",
     "compare",
     "count",
+    "dry_run",
     "load_study",
     "number",
     "online_to_batch",
@@ -127,6 +130,7 @@ _LAZY = {
     "compare": "study.comparison",
     "summary": "study.comparison",
     "run": "running",
+    "dry_run": "running",
     **dict.fromkeys(("BatchPredictor", "batch_report", "online_to_batch"), "theory.batch"),
 }
 _LAZY_MODULES = {"plot": "report.plot", "theory": "theory"}

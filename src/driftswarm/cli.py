@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from driftswarm.core.errors import StudyError
+from driftswarm.study.compilation_cache import cache_compiled_code
 from driftswarm.study.files import built_in_text, load_study
 
 app = typer.Typer(
@@ -28,14 +29,28 @@ def run(
         Path | None, typer.Argument(help="A study file. Without one, the built-in study runs.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("results"),
+    devices: Annotated[
+        str | None, typer.Option(help="A platform, such as cpu or gpu, or a number of devices.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="The address of a Dask scheduler to run on.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only print the size, memory and time.")
+    ] = False,
 ) -> None:
-    """Run a study, print its summary, and write its results and report."""
+    """Run a study, print its summary, and write its results and report. Run again, it resumes."""
     settings = load_study(study)
 
     from driftswarm import running
     from driftswarm.report.terminal import print_summary
 
-    print_summary(running.run(settings, out, progress=True))
+    chosen = int(devices) if devices and devices.isdecimal() else devices
+    cache_compiled_code()
+    if dry_run:
+        typer.echo(str(running.dry_run(settings, devices=chosen, scheduler=scheduler)))
+        return
+    print_summary(running.run(settings, out, devices=chosen, scheduler=scheduler, progress=True))
     typer.echo(f"\nReport: {out / 'report.html'}")
 
 
@@ -77,6 +92,7 @@ def verify(
     from driftswarm.study.folder import Folder
 
     folder = Folder(out)
+    cache_compiled_code()
     with folder.claimed():
         typer.echo("Simulating, which takes a minute or so.", err=True)
         found = theory.verify(seed)

@@ -1,6 +1,9 @@
 """`run`: a study from its settings to its stored results and report."""
 
+import contextlib
 import os
+from collections.abc import Iterator
+from typing import Any
 
 import xarray as xr
 from rich import progress as bars
@@ -8,58 +11,103 @@ from rich.console import Console
 
 from driftswarm.core.errors import StudyError
 from driftswarm.core.validation import validate
-from driftswarm.study.execution import Job
+from driftswarm.study import cluster
+from driftswarm.study.checkpoints import Checkpoints
+from driftswarm.study.costs import Costs, estimate_costs
+from driftswarm.study.execution import Job, Played
 from driftswarm.study.folder import Folder
+from driftswarm.study.results import outcome_of
 from driftswarm.study.study import Study
+from driftswarm.study.workers import Devices, LocalWorkers
 
 
 def run(
-    study: Study, out: str | os.PathLike[str] | None = None, *, progress: bool = False
+    study: Study,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    devices: Devices = None,
+    scheduler: Any = None,
+    progress: bool = False,
 ) -> xr.Dataset:
-    """Run a study on every CPU core, or on the default accelerator.
+    """Run a study on every CPU core, every local accelerator, or a Dask cluster.
 
     Args:
         study: What to run.
-        out: A folder for `results.nc`, `summary.csv`, `report.html` and the figures. If it already
-            holds this study, the stored results are returned.
+        out: A folder for `results.nc`, `summary.csv`, `report.html` and the figures. Work is stored
+            there as it is done, and whatever it holds of this study is not computed again.
+        devices: A platform such as "cpu", a number of devices, or some of `jax.local_devices()`.
+        scheduler: The address of a Dask scheduler, or a `distributed.Client`.
         progress: Show a bar with the time left, on standard error.
 
     Returns:
         The results, laid out as `docs/results.md` describes.
 
     Raises:
-        StudyError: The study is invalid or too big, or `out` holds something that it would
-            overwrite. This comes before anything compiles.
+        StudyError: The study is invalid or too big, a worker has other versions, or `out` holds
+            something that would be lost. This comes before anything compiles.
     """
+    with _job(study, devices, scheduler) as job:
+        if out is not None:
+            return _run_into(Folder(out), job, progress)
+        with _progress_bar(progress) as played:
+            return job.compute(played)
+
+
+def dry_run(study: Study, *, devices: Devices = None, scheduler: Any = None) -> Costs:
+    """The size of a study, and the memory and time that `run` would need, from a short trial."""
+    with _job(study, devices, scheduler) as job:
+        return estimate_costs(job)
+
+
+@contextlib.contextmanager
+def _job(study: Study, devices: Devices, scheduler: Any) -> Iterator[Job]:
     if not isinstance(study, Study):
         raise StudyError(
             f"run takes a Study, not a {type(study).__name__}. "
             "Use load_study(path) or Study(simulation=...)."
         )
     validate(study)
-    job = Job(study)
-    if out is None:
-        return _compute(job, progress)
+    if scheduler is None:
+        yield Job(study, LocalWorkers(devices))
+    else:
+        with cluster.joined(scheduler, devices) as workers:
+            yield Job(study, workers)
 
+
+def _run_into(folder: Folder, job: Job, progress: bool) -> xr.Dataset:
     from driftswarm.report.files import file_names, render  # noqa: PLC0415  (matplotlib is slow)
 
-    folder, names = Folder(out), file_names(study.sweep)
-    results = folder.finished(study, names)  # before the claim, so that a refusal leaves no trace
-    if results is not None and folder.is_drawn(names):
+    names, checkpoints = file_names(job.study.sweep), Checkpoints(folder, job.described)
+
+    def inspect() -> tuple[xr.Dataset | None, bool]:
+        earlier = folder.earlier(job.described, job.study.runs, names)
+        checkpoints.check(job.study.runs)
+        enough = (
+            earlier is not None and job.runs_wanted(outcome_of(earlier)) == earlier.sizes["run"]
+        )
+        return earlier, enough
+
+    results, finished = inspect()  # before the claim, so that a refusal leaves no trace
+    if results is not None and finished and folder.is_drawn(names):
         return results
     with folder.claimed():
-        results = folder.finished(study, names)
-        if results is None:
-            results = _compute(job, progress)
+        results, finished = inspect()
+        if results is None or not finished:
+            checkpoints.begin()
+            with _progress_bar(progress) as played:
+                results = job.compute(played, checkpoints, results)
             folder.store(results, names)
+        checkpoints.clear()
         folder.write(render(results))
     return results
 
 
-def _compute(job: Job, show_progress: bool) -> xr.Dataset:
+@contextlib.contextmanager
+def _progress_bar(shown: bool) -> Iterator[Played]:
     columns = ("{task.description}", bars.BarColumn(), bars.TaskProgressColumn())
     clocks = (bars.TimeElapsedColumn(), "elapsed,", bars.TimeRemainingColumn(), "left")
-    console = Console(stderr=True)
-    with bars.Progress(*columns, *clocks, console=console, disable=not show_progress) as bar:
-        task = bar.add_task("Compiling", total=job.rounds)
-        return job.compute(lambda rounds: bar.update(task, advance=rounds, description="Running"))
+    with bars.Progress(*columns, *clocks, console=Console(stderr=True), disable=not shown) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda done, total: bar.update(
+            task, completed=done, total=total, description="Running" if done else "Compiling"
+        )

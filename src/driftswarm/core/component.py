@@ -160,7 +160,7 @@ class Component:
 def _flatten(component: Component) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
     # `register_dataclass` gives equal structures to classes with the same fields, and jit then
     # sometimes runs one class's program for another. So the class is part of the static data.
-    children, fixed = {}, {}
+    children, fixed = dict[str, Any](), dict[str, Any]()
     for field in dataclasses.fields(component):
         group = fixed if field.metadata.get("static") else children
         group[field.name] = getattr(component, field.name)
@@ -208,3 +208,15 @@ def map_numbers(function: Callable[[Any, Number, str], Any], component: C, path:
                 for label, item in value.items()
             }
     return dataclasses.replace(component, **changes)
+
+
+def numbers_of(component: Component) -> dict[str, tuple[Any, Number]]:
+    """Every number that is set in `component`, with its declaration, by path."""
+    found: dict[str, tuple[Any, Number]] = {}
+    map_numbers(lambda value, spec, path: found.setdefault(path, (value, spec)), component)
+    return found
+
+
+def with_numbers(component: C, numbers: Mapping[str, Any]) -> C:
+    """`component` with other values for some numbers that it has, unchecked."""
+    return map_numbers(lambda value, _spec, path: numbers.get(path, value), component)

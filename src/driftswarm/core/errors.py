@@ -45,7 +45,7 @@ def unknown_key(
 
 # Keys that have one place in a study, and are easily put in another table.
 _HOMES = {
-    **dict.fromkeys(("steps", "runs", "seed", "dtype"), ""),
+    **dict.fromkeys(("steps", "runs", "standard_error", "seed", "dtype"), ""),
     **dict.fromkeys(("features", "noise", "initial_scale", "correlation", "drift"), "environment"),
     **dict.fromkeys(("size", "mutation"), "swarm"),
     **dict.fromkeys(("drift_ratio", "decay"), "swarm.mutation"),

@@ -12,11 +12,13 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from driftswarm.report import plot, wording
+from driftswarm.report.verdict import verdict
 from driftswarm.study.comparison import summary
 from driftswarm.study.results import sweep_axes
 
 PAGE, TABLE = "report.html", "summary.csv"
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("driftswarm", "report"), autoescape=True)
+_BANDS = " Bands and bars are 95% intervals."
 _FORMATS: dict[str, dict[str, Any]] = {
     "png": {"dpi": 200},
     "pdf": {"metadata": {"CreationDate": None}},  # so that redrawing gives the same bytes
@@ -33,16 +35,23 @@ class Chart(NamedTuple):
 
 def charts(axes: Iterable[str]) -> list[Chart]:
     """The figures of a study that sweeps `axes`."""
+    axes = list(axes)
+    maps = [Chart("heatmap", "Final regret over the first two axes.", plot.heatmap)]
     sweeps = (
         Chart(
-            f"sweep-{n}", f"Final regret against {axis}.", functools.partial(plot.sweep, axis=axis)
+            f"sweep-{n}",
+            f"Final regret against {axis}.{_BANDS}",
+            functools.partial(plot.sweep, axis=axis),
         )
         for n, axis in enumerate(axes, 1)
     )
     return [
+        *(maps if len(axes) > 1 else []),
         *sweeps,
-        Chart("regret", "Regret over time.", plot.regret),
-        Chart("recovery", "Recovery after a change point, which is round 0.", plot.recovery),
+        Chart("regret", f"Regret over time.{_BANDS}", plot.regret),
+        Chart(
+            "recovery", f"Recovery after a change point, which is round 0.{_BANDS}", plot.recovery
+        ),
     ]
 
 
@@ -61,7 +70,7 @@ def render(results: xr.Dataset) -> dict[str, bytes]:
 
     page = TEMPLATES.get_template("page.html").render(
         headline=wording.headline(results),
-        verdict=wording.verdict(results),
+        verdict=verdict(results),
         columns=wording.COLUMNS,
         sections=wording.sections(results),
         hindsight_note=wording.HINDSIGHT_NOTE,

@@ -7,6 +7,7 @@ mean, or of the median where regret has no mean. Hindsight is dashed and labelle
 
 import json
 import textwrap
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -19,13 +20,14 @@ from driftswarm.report.wording import point_name, value_name
 from driftswarm.study.comparison import critical_value, estimate
 from driftswarm.study.results import has_mean, sweep_axes
 
-__all__ = ["recovery", "regret", "sweep"]
+__all__ = ["heatmap", "recovery", "regret", "sweep"]
 
 FIGURE_SIZE = (7.2, 4.2)
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
 _MEMBER_COLOURS = {"base": "#000000", "mean_member": "#AAAAAA", "best_member": "#666666"}
 _AXIS_CHARACTERS = 52
+_MOST_TICKS = 10
 _WIDE_RANGE = 20  # values that span more than this factor get a logarithmic axis
 
 
@@ -60,7 +62,7 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
     if axis is not None and axis not in axes:
         raise bad_value("axis", axis, f"is not swept. {suggest(axis, axes)}")
     axis = axis or axes[0]
-    line, ax = _at_middle(results, but=axis).isel(time=-1), _axes(ax)
+    line, ax = _at_middle(results, but=[axis]).isel(time=-1), _axes(ax)
     numeric = line[axis].dtype.kind in "fiu"
     line = line.sortby(axis) if numeric else line
     x = line[axis].values if numeric else np.arange(line.sizes[axis])
@@ -82,6 +84,44 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
         xlabel=_literal(axis),
         ylabel=f"{line.attrs['statistic'].title()} regret after round {int(line['time']):,}",
     )
+    return ax
+
+
+def heatmap(
+    results: xr.Dataset,
+    predictor: str | None = None,
+    axes: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One predictor's final regret over two swept `axes`: the first rule and axes by default."""
+    swept, names = sweep_axes(results), np.atleast_1d(results["predictor"]).tolist()
+    axes = swept[:2] if axes is None else list(axes)
+    if len(axes) != 2 or len(set(axes) & set(swept)) != 2:
+        raise bad_value("axes", axes, f"are not two swept axes. These results sweep {swept}.")
+    plane = _at_middle(results, but=axes)
+    predictor = predictor or [*plane["predictor"].values[plane["role"] == "synthesis"], names[0]][0]
+    if predictor not in names:
+        raise bad_value("predictor", predictor, f"is unknown. {suggest(predictor, names)}")
+    plane = plane.sel(predictor=predictor)
+    plane, ax = plane.sortby([a for a in axes if plane[a].dtype.kind in "fiu"] or "time"), _axes(ax)
+    values = estimate(plane, plane["final_regret"])["value"].transpose(*axes[::-1]).values
+    shown = np.ma.masked_invalid(values)
+    scale = "log" if shown.count() and shown.max() > 4 * shown.min() > 0 else "linear"
+    image = ax.imshow(shown, "viridis_r", scale, aspect="auto", origin="lower")
+    mark = " (hindsight)" if plane["hindsight"].any() else ""
+    label = f"{plane.attrs['statistic'].title()} final regret of {_literal(predictor)}{mark}"
+    ax.figure.colorbar(image, ax=ax, label=label)
+    for side, path in zip((ax.xaxis, ax.yaxis), axes, strict=True):
+        ticks = range(0, plane.sizes[path], -(-plane.sizes[path] // _MOST_TICKS))
+        labels = [_literal(value_name(value, 3)) for value in plane[path].values[ticks].tolist()]
+        side.set_ticks(ticks, labels)
+        side.set_label_text(_literal(path))
+    for (row, column), value in np.ndenumerate(values) if max(values.shape) <= _MOST_TICKS else ():
+        finite = np.isfinite(value)
+        colour = "white" if finite and image.norm(value) > 0.45 else "black"
+        text = f"{float(f'{value:.3g}'):g}" if finite else "diverged"
+        ax.text(column, row, text, ha="center", va="center", color=colour, fontsize="small")
+    ax.set_title(_held(plane), loc="left", fontsize="medium")
     return ax
 
 
@@ -114,12 +154,12 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.figure(figsize=FIGURE_SIZE, layout="constrained").add_subplot()
 
 
-def _at_middle(results: xr.Dataset, but: str | None = None) -> xr.Dataset:
+def _at_middle(results: xr.Dataset, but: Sequence[str] = ()) -> xr.Dataset:
     if "predictor" not in results.dims:
         pooled = ["win_rate", "win_rate_se", "age_count"]
         alone = results.drop_vars(pooled).expand_dims("predictor")
         results = alone.assign(results[pooled].reset_coords(drop=True))
-    held = [axis for axis in sweep_axes(results) if axis != but]
+    held = [axis for axis in sweep_axes(results) if axis not in but]
     return results.isel({axis: (results.sizes[axis] - 1) // 2 for axis in held})
 
 
@@ -159,13 +199,17 @@ def _draw(
     _scale_y(ax, band.value)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25, linewidth=0.5)
+    ax.set_title(_held(results), loc="left", fontsize="medium")
+
+
+def _held(results: xr.Dataset) -> str:
     swept = json.loads(results.attrs["study"])["sweep"]
     held = {
         path: results[path].item()
         for path in swept
         if path in results.coords and not results[path].ndim
     }
-    ax.set_title(_literal(textwrap.fill(point_name(held), 70)), loc="left", fontsize="medium")
+    return _literal(textwrap.fill(point_name(held), 70))
 
 
 def _scale_y(ax: Axes, values: xr.DataArray) -> None:

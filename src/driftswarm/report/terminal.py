@@ -7,7 +7,8 @@ import xarray as xr
 from rich.cells import cell_len
 from rich.console import Console
 
-from driftswarm.report.wording import COLUMNS, HINDSIGHT_NOTE, headline, sections, verdict
+from driftswarm.report.verdict import verdict
+from driftswarm.report.wording import COLUMNS, HINDSIGHT_NOTE, headline, sections
 
 
 def print_summary(results: xr.Dataset) -> None:
@@ -25,7 +26,7 @@ def print_summary(results: xr.Dataset) -> None:
         line = "  ".join(["", row[0] + gaps[0], *numbers, row[-1]])
         console.print(line.rstrip(), style=style, soft_wrap=True)
 
-    console.print(headline(results), end="\n\n")
+    console.print(textwrap.fill(headline(results), 100), end="\n\n")
     print_row(COLUMNS, "bold")
     for part in parts:
         if part.title:

@@ -1,127 +1,151 @@
-"""Blocks: fixed ranges of run numbers at one grid point, compiled once and run anywhere."""
+"""Blocks: fixed ranges of run numbers over one tile, played in short legs on any worker.
 
+A leg takes a block's state and gives a later one, and that is all that crosses between a worker
+and its study. So progress, checkpoints and clusters need no callbacks and no shared disk. Where a
+leg ends has no effect on the result.
+"""
+
+import collections
 import dataclasses
-import functools
-import itertools
-from collections.abc import Callable, Iterable
+import threading
+import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
-from driftswarm.core import draws
-from driftswarm.core.compiler import cpu_options
-from driftswarm.core.tracing import working_numbers
-from driftswarm.simulation.engine import Progress, Recording, Run
+from driftswarm.simulation.engine import Progress, Recording
 from driftswarm.simulation.simulate import seed_words
-from driftswarm.simulation.simulation import Simulation
-from driftswarm.study.estimates import Floats, Mean, Ratio
 from driftswarm.study.layout import Layout
+from driftswarm.study.outcome import Outcome
+from driftswarm.study.programs import programs
+from driftswarm.study.tiles import Tile
+
+LEG_SECONDS = 2.0
+_STATE_BYTES_PER_SECOND = 20e6  # a large state takes longer legs, so that moving it stays cheap
+_COMPILING: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
 
 
-class Pooled(NamedTuple):
-    """What is kept of some runs at one grid point, apart from each run's final regret."""
+class BlockState(NamedTuple):
+    """How far a block has come."""
 
-    regret: Mean
-    excess_by_age: Ratio
-    win_rate: Ratio
-    regret_split: Mean
-    curves: Floats
-    """The first runs' regret over time, kept only where it has no mean."""
+    outcome: Outcome | None = None
+    """Its finished runs."""
+    stretch: int = 0
+    """How far the batch of runs after those has come."""
+    batch: tuple[NDArray[np.uint8], ...] = ()
+    """That batch's state, as the bytes of each leaf."""
 
-    def merged(self, other: "Pooled") -> "Pooled":
-        """The estimates over both sets of runs."""
-        return Pooled(
-            self.regret.merged(other.regret),
-            self.excess_by_age.merged(other.excess_by_age),
-            self.win_rate.merged(other.win_rate),
-            self.regret_split.merged(other.regret_split),
-            np.concatenate([self.curves, other.curves]) if len(other.curves) else self.curves,
-        )
+    @property
+    def runs(self) -> int:
+        """How many runs are finished."""
+        return self.outcome.runs if self.outcome else 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """The runs numbered `runs` of one simulation."""
+    """The runs numbered `runs`, at each point of a `tile`."""
 
-    simulation: Simulation
+    tile: Tile
     recording: Recording
     seed: int
     dtype: str
     runs: range
     layout: Layout
-    device: Any
     curves: int
     """Runs numbered below this keep their whole curve."""
 
-    def compile(self) -> None:
-        """Compile the block's programs, or each thread that needs them first would do so."""
-        self._play([(0, 0)], lambda _rounds: None)
+    def is_finished(self, state: BlockState) -> bool:
+        """Whether `state` holds every run."""
+        return state.runs == len(self.runs)
 
-    def compute(self, played: Callable[[int], None]) -> tuple[Floats, Pooled]:
-        """Each predictor's final regret in each run, and the pooled estimates.
+    def rounds(self, state: BlockState) -> int:
+        """The rounds that `state` has behind it, summed over runs and points."""
+        under_way = len(self._batch(state.runs)) * state.stretch * self.recording.stretch
+        return self.tile.size * (state.runs * self.recording.steps + under_way)
 
-        `played` hears the number of rounds done since it was last called, summed over runs.
-        """
-        cuts = [
-            *range(0, self.recording.stretches, self.layout.stretches),
-            self.recording.stretches,
-        ]
-        regret, split, age_totals, age_counts, wins = (
-            np.asarray(output)[: len(self.runs)].astype(np.float64)
-            for output in self._play(itertools.pairwise(cuts), played)
-        )
-        with np.errstate(all="ignore"):  # a diverged run makes its estimates NaN, as it should
-            by_age = Ratio.of(age_totals, age_counts[:, None])
-            win_rate = Ratio.of(wins, age_counts[:, 0])
-            curves = regret[: max(0, self.curves - self.runs.start)].copy()
-            pooled = Pooled(Mean.of(regret), by_age, win_rate, Mean.of(split), curves)
-        return regret[..., -1].T.copy(), pooled
+    def play_leg(
+        self, state: BlockState, device: Any, seconds: float, stopped: Callable[[], bool]
+    ) -> BlockState:
+        """Play on for about `seconds` after any compilation, or until finished or `stopped`."""
+        # Both settings are local to a thread, so each leg enters them itself.
+        with jax.enable_x64(self.dtype == "float64"), jax.default_device(device):
+            return self._play(state, device, seconds, stopped)
 
-    def _play(self, spans: Iterable[tuple[int, int]], played: Callable[[int], None]) -> Any:
-        length, steps = self.recording.stretch, self.recording.steps
-        start, advance, finish = _programs(self.recording, self.layout.width, self.device.platform)
-        # Both settings are local to a thread, so each block enters them itself.
-        with jax.enable_x64(self.dtype == "float64"), jax.default_device(self.device):
-            numbers = np.arange(self.layout.runs, dtype=np.uint32) + np.uint32(self.runs.start)
-            keys, progress = start(self.simulation, seed_words(self.seed), numbers)
-            for first, last in spans:
-                progress = advance(self.simulation, keys, progress, first, last)
+    def _play(
+        self, state: BlockState, device: Any, seconds: float, stopped: Callable[[], bool]
+    ) -> BlockState:
+        tile, layout, stretches = self.tile, self.layout, self.recording.stretches
+        start, advance, finish = programs(self.recording, tile.paths, layout.width, device.platform)
+        outcome, stretch, saved = state
+        deadline = None
+        while runs := self._batch(outcome.runs if outcome else 0):
+            numbers = np.arange(layout.runs, dtype=np.uint32) + np.uint32(runs.start)
+            given = (tile.simulation, tile.values, seed_words(self.seed), numbers)
+            if deadline is None:
+                # Otherwise each thread that needs a program first would compile it.
+                with _COMPILING[tile.program, self.recording, layout, device]:
+                    progress = start(*given)
+                    finish(*given, advance(*given, progress, 0, 0))
+                size = sum(leaf.nbytes for leaf in jax.tree.leaves(progress))
+                deadline = time.monotonic() + seconds * max(1, size / _STATE_BYTES_PER_SECOND / 2)
+                restored = _restored(progress, saved)
+                progress, stretch = (restored, stretch) if restored else (progress, 0)
+            else:
+                progress, stretch = start(*given), 0
+            while stretch < stretches:
+                first, stretch = stretch, min(stretch + layout.stretches, stretches)
+                progress = advance(*given, progress, first, stretch)
                 progress.tally.wins.block_until_ready()
-                played(len(self.runs) * (min(last * length, steps) - first * length))
-            return finish(self.simulation, keys, progress)
+                if stretch < stretches and (stopped() or time.monotonic() > deadline):
+                    return BlockState(outcome, stretch, _as_bytes(progress))
+            batch = self._pooled(finish(*given, progress), runs, device)
+            outcome = outcome.merged(batch) if outcome else batch
+            if stopped() or time.monotonic() > deadline:
+                break
+        return BlockState(outcome)
+
+    def _batch(self, finished: int) -> range:
+        return self.runs[finished : finished + self.layout.runs]
+
+    def _pooled(self, samples: Any, runs: range, device: Any) -> Outcome:
+        # A GPU's batches are too large to move, and it is the only accelerator with float64.
+        arrays = jnp if device.platform == "gpu" else np
+        with jax.enable_x64(True):
+            samples = jax.tree.map(
+                lambda leaf: arrays.asarray(leaf)[: len(runs)].astype(np.float64), samples
+            )
+            return Outcome.of(samples, max(0, self.curves - runs.start))
 
 
-@functools.lru_cache(maxsize=64)
-def _programs(recording: Recording, width: int, platform: str) -> tuple[Callable[..., Any], ...]:
-    """Programs that start, advance and finish a block. Predictors come out sorted by name."""
+def _is_key(leaf: jax.Array) -> bool:
+    return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
-    def run(simulation: Simulation, key: jax.Array) -> Run:
-        return Run(working_numbers(simulation), key, recording)
 
-    def start(simulation: Simulation, seed: jax.Array, number: jax.Array) -> Any:
-        key = jnp.stack(draws.words(seed, 0, number))
-        return key, run(simulation, key).start()
+def _plain_leaves(progress: Progress) -> list[jax.Array]:
+    return [
+        jax.random.key_data(each) if _is_key(each) else each for each in jax.tree.leaves(progress)
+    ]
 
-    def advance(simulation: Simulation, keys: jax.Array, progress: Progress, *span: int) -> Any:
-        def one(state: tuple[jax.Array, Progress]) -> Progress:
-            return run(simulation, state[0]).advance(state[1], *span)
 
-        return jax.lax.map(one, (keys, progress), batch_size=width if width > 1 else None)
+def _as_bytes(progress: Progress) -> tuple[NDArray[np.uint8], ...]:
+    return tuple(np.asarray(leaf).ravel().view(np.uint8) for leaf in _plain_leaves(progress))
 
-    def finish(simulation: Simulation, key: jax.Array, progress: Progress) -> Any:
-        trajectory = run(simulation, key).trajectory(progress)
-        regret, age_totals = (
-            jnp.stack(jax.tree.leaves(named))
-            for named in (trajectory.regret, trajectory.age_totals)
+
+def _restored(fresh: Progress, saved: tuple[NDArray[np.uint8], ...]) -> Progress | None:
+    """The saved state, unless there is none or it comes from another layout."""
+    if not saved or [leaf.nbytes for leaf in _plain_leaves(fresh)] != list(map(len, saved)):
+        return None
+    leaves, structure = jax.tree.flatten(fresh)
+    restored = []
+    for leaf, plain, data in zip(leaves, _plain_leaves(fresh), saved, strict=True):
+        array = jnp.asarray(data.view(plain.dtype).reshape(plain.shape))
+        is_key = _is_key(leaf)
+        restored.append(
+            jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key else array
         )
-        split = jnp.array([list(parts.values()) for _, parts in sorted(trajectory.split.items())])
-        return regret, split, age_totals, trajectory.age_counts, trajectory.wins
-
-    options = cpu_options() if platform == "cpu" else None
-    return (
-        jax.jit(jax.vmap(start, (None, None, 0))),
-        jax.jit(advance, compiler_options=options),
-        jax.jit(jax.vmap(finish, (None, 0, 0))),
-    )
+    progress: Progress = jax.tree.unflatten(structure, restored)
+    return progress

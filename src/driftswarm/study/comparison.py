@@ -5,26 +5,35 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from driftswarm.core.component import Count
 from driftswarm.core.errors import bad_value, suggest
+from driftswarm.core.validation import Checker, check_field
 from driftswarm.simulation.trajectory import PARTS
 from driftswarm.study.estimates import median_interval
 from driftswarm.study.results import has_mean, sweep_axes
 
 _ROUNDING_UNITS = 32
+_PERCENTS = (5, 25, 50, 75, 95)
 
 
-def compare(results: xr.Dataset, a: str, b: str, *, level: float = 0.95) -> xr.Dataset:
+def compare(
+    results: xr.Dataset, a: str, b: str, *, level: float = 0.95, comparisons: int = 1
+) -> xr.Dataset:
     """The final regret of predictor `a` minus that of `b`, paired run by run.
 
     Returns `difference`, its `standard_error`, and the `low` and `high` ends of its Student-t
     interval at `level`, at each grid point. A negative difference favours `a`. All are NaN where
     either predictor diverged. Where regret has no mean, the difference is the median one, with an
     interval from order statistics and no standard error.
+
+    Given a number of `comparisons`, intervals widen so that all of that many hold together at
+    `level`, by Bonferroni's bound.
     """
     if not 0 < level < 1:
         raise bad_value("level", level, "is out of range. Use a number between 0 and 1.")
+    check_field(Checker(), "comparisons", comparisons, Count(1, 10**12))
     differences = _minus(_final_regret(results, a), results, b)
-    return estimate(results, differences, level).rename(value="difference")
+    return estimate(results, differences, 1 - (1 - level) / comparisons).rename(value="difference")
 
 
 def _final_regret(results: xr.Dataset, name: str) -> xr.DataArray:
@@ -71,21 +80,33 @@ def critical_value(runs: int, level: float = 0.95) -> float:
 
 
 def summary(results: xr.Dataset) -> pd.DataFrame:
-    """A row for each grid point and predictor, with 95% intervals: what `summary.csv` holds."""
+    """A row for each grid point and predictor, with 95% intervals: what `summary.csv` holds.
+
+    The intervals of `minus_base` hold all together. Those of `regret` hold each by itself.
+    """
     final = results["final_regret"]
     columns = {"deployable": ~results["hindsight"]}
     differences = _minus(final, results, "base")
-    for name, samples in (("regret", final), ("minus_base", differences)):
-        found = estimate(results, samples)
+    comparisons = comparisons_with_base(results)
+    for name, samples, family in (("regret", final, 1), ("minus_base", differences, comparisons)):
+        found = estimate(results, samples, 1 - 0.05 / family)
         columns |= {name: found["value"], f"{name}_se": found["standard_error"]}
         columns |= {f"{name}_{end}": found[end] for end in ("low", "high")}
-    finite = final.where(np.isfinite(final))
-    for percent in (5, 25, 50, 75, 95):
-        columns[f"regret_q{percent:02}"] = finite.quantile(percent / 100, "run", skipna=False)
+    for name, samples in (("regret", final), ("minus_base", differences)):
+        finite = samples.where(np.isfinite(samples))
+        quantiles = finite.quantile(np.array(_PERCENTS) / 100, "run", skipna=False)
+        columns |= {f"{name}_q{percent:02}": quantiles[n] for n, percent in enumerate(_PERCENTS)}
     if has_mean(results):
         columns |= {f"regret_{part}": results["regret_split"].sel(part=part) for part in PARTS}
         columns["change_gap"] = results["change_gap"]
     columns |= {name: results[name] for name in ("win_rate", "win_rate_se", "diverged")}
     table = xr.Dataset({name: column.reset_coords(drop=True) for name, column in columns.items()})
     frame = table.to_dataframe([*sweep_axes(results), "predictor"]).reset_index()
-    return frame.assign(runs=results.sizes["run"], statistic=results.attrs["statistic"])
+    return frame.assign(
+        runs=results.sizes["run"], comparisons=comparisons, statistic=results.attrs["statistic"]
+    )
+
+
+def comparisons_with_base(results: xr.Dataset) -> int:
+    """How many differences from the base the summary holds."""
+    return int(results["win_rate"].size * max(results.sizes["predictor"] - 1, 1))

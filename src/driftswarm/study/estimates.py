@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 Floats: TypeAlias = NDArray[np.float64]
+TERMS = ("total", "count", "total*total", "total*count", "count*count")
 
 
 class Mean(NamedTuple):
@@ -20,7 +21,13 @@ class Mean(NamedTuple):
     def of(samples: Floats) -> "Mean":
         """The mean over the first axis."""
         value = samples.mean(0)
-        return Mean(len(samples), value, np.square(samples - value).sum(0))
+        return Mean(len(samples), value, ((samples - value) ** 2).sum(0))
+
+    @staticmethod
+    def given(runs: int, value: Floats, standard_error: Floats) -> "Mean":
+        """The mean that was reported like this."""
+        squares = np.square(standard_error) * (runs * (runs - 1.0)) if runs > 1 else 0 * value
+        return Mean(runs, value, squares)
 
     def merged(self, other: "Mean") -> "Mean":
         """The mean over both sets of runs."""
@@ -41,13 +48,13 @@ class Ratio(NamedTuple):
 
     runs: int
     sums: Floats
-    """Of the total, the count, and their three products of two."""
+    """Of each of `TERMS`, on the last axis."""
 
     @staticmethod
     def of(totals: Floats, counts: Floats) -> "Ratio":
         """The ratio of the sums over the first axis."""
         terms = (totals, counts, totals * totals, totals * counts, counts * counts)
-        return Ratio(len(totals), np.stack(np.broadcast_arrays(*(term.sum(0) for term in terms))))
+        return Ratio(len(totals), np.stack(np.broadcast_arrays(*(t.sum(0) for t in terms)), -1))
 
     def merged(self, other: "Ratio") -> "Ratio":
         """The ratio over both sets of runs."""
@@ -56,17 +63,17 @@ class Ratio(NamedTuple):
     @property
     def counted(self) -> Floats:
         """The pooled count."""
-        return np.asarray(self.sums[1])
+        return np.asarray(self.sums[..., 1])
 
     @property
     def value(self) -> Floats:
         """NaN where nothing was counted."""
-        return np.asarray(self.sums[0] / self.counted)
+        return np.asarray(self.sums[..., 0] / self.counted)
 
     @property
     def standard_error(self) -> Floats:
         """Clustered by run, since the events within a run are not independent."""
-        _, count, total_squares, products, count_squares = self.sums
+        _, count, total_squares, products, count_squares = np.moveaxis(self.sums, -1, 0)
         residuals = total_squares - 2 * self.value * products + self.value**2 * count_squares
         correction = self.runs / (self.runs - 1) if self.runs > 1 else np.nan
         return np.asarray(np.sqrt(np.maximum(residuals, 0) * correction) / count)

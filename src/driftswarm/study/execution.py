@@ -1,119 +1,187 @@
-"""Computing a study: its blocks go to a pool of threads, and are merged in order."""
+"""Computing a study: its blocks go to the workers, and are merged in order."""
 
 import collections
 import contextlib
+import dataclasses
 import math
-import threading
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent import futures
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 import xarray as xr
 
-from driftswarm.core.component import map_numbers
 from driftswarm.simulation.engine import Recording
 from driftswarm.simulation.trajectory import AGES
-from driftswarm.study.blocks import Block, Pooled
-from driftswarm.study.estimates import Floats
-from driftswarm.study.layout import Layout, check_results_fit, plan_layout
-from driftswarm.study.results import assemble
+from driftswarm.study import blocks
+from driftswarm.study.blocks import Block, BlockState
+from driftswarm.study.checkpoints import Checkpoints
+from driftswarm.study.identity import describe
+from driftswarm.study.layout import Layout, ResultsSize, plan_layout
+from driftswarm.study.outcome import Outcome, Pooled
+from driftswarm.study.results import assemble, outcome_of
+from driftswarm.study.stopping import runs_wanted
 from driftswarm.study.study import Study
+from driftswarm.study.sweep import read_axes
+from driftswarm.study.tiles import cut_tiles
+from driftswarm.study.workers import LocalWorkers, Workers
 
 MOST_TIMES = 250
 _MOST_CURVES = 1000
-Played: TypeAlias = Callable[[int], None]
+_FEW_BLOCKS = 2000  # past this, blocks grow rather than multiply, so their files stay few
+_BLOCKS_PER_SLOT = 16
+_IN_HAND_PER_SLOT = 3
+Played: TypeAlias = Callable[[int, int], None]
+"""Hears how many rounds have been played, out of how many that are known to be needed."""
+
+
+@dataclasses.dataclass
+class _Task:
+    tile: int
+    block: Block
+    state: BlockState
 
 
 class Job:
-    """A valid study, laid out for the default device. Creating it compiles nothing."""
+    """A valid study, laid out for its workers. Creating it compiles nothing."""
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, workers: Workers | None = None) -> None:
+        self.study, self.workers = study, workers or LocalWorkers()
         self.recording = Recording(int(study.steps), math.ceil(study.steps / MOST_TIMES))
-        (self.device,) = jax.device_put(0).devices()  # wherever JAX puts arrays by default
         self.points = study.points()
+        self.tiles = list(cut_tiles(self.points, read_axes(study.sweep), study.dtype))
         self.predictors = len(study.simulation.deployable)
         has_mean = all(point.has_mean_regret for point in self.points)
-        self.curves = 0 if has_mean else min(study.runs, _MOST_CURVES)
-        per_predictor = (2 + self.curves) * MOST_TIMES + 5 * len(AGES)
-        check_results_fit(len(self.points), self.predictors, study.runs, per_predictor)
-        self.layouts: dict[Any, Layout] = {}
-        with jax.enable_x64(study.dtype == "float64"):
-            for point in self.points:
-                if (shape := jax.tree.structure(point)) not in self.layouts:
-                    self.layouts[shape] = plan_layout(
-                        point, self.recording, study.runs, self.device
-                    )
+        self.curves = 0 if has_mean else _MOST_CURVES
+        beside_runs = (2 + min(self.curves, study.runs)) * MOST_TIMES + 8 * len(AGES)
+        self.size = ResultsSize(len(self.points), self.predictors, beside_runs)
+        self.most_runs = int(study.runs)
+        if study.standard_error is not None:
+            self.most_runs = max(1, min(self.most_runs, self.size.most_runs()))
+        self.size.check(self.most_runs)
+        self.first_runs = self.runs_wanted(None)
+        self.layouts = self._plan(self.first_runs)
+        self.described = describe(study)
+
+    def runs_wanted(self, outcome: Outcome | None) -> int:
+        """How many runs to have next. The study is finished once `outcome` has that many."""
+        with np.errstate(all="ignore"):
+            errors = outcome.pooled.regret.standard_error[..., -1] if outcome else np.zeros(0)
+        done = outcome.runs if outcome else 0
+        return max(done, runs_wanted(errors, done, self.study.standard_error, self.most_runs))
+
+    def compute(
+        self,
+        played: Played = lambda _done, _total: None,
+        checkpoints: Checkpoints | None = None,
+        earlier: xr.Dataset | None = None,
+    ) -> xr.Dataset:
+        """The study's results, going on from any `earlier` ones and `checkpoints`."""
+        outcome = None if earlier is None else outcome_of(earlier)
+        planned = self.first_runs
+        while runs := range(outcome.runs if outcome else 0, self.runs_wanted(outcome)):
+            # A new layout compiles anew, which pays only if the old one is a poor fit.
+            if not planned / 4 <= len(runs) <= planned * 4:
+                planned, self.layouts = len(runs), self._plan(len(runs))
+            later = self._outcome(runs, played, checkpoints)
+            outcome = outcome.merged(later) if outcome else later
+        assert outcome is not None
+        steps, every = self.recording.steps, self.recording.every
+        time = np.append(np.arange(every, steps, every), steps)
+        attrs = {**self.described, "device": self.workers.hardware.kind}
+        with np.errstate(all="ignore"):
+            return assemble(self.study, self.points, time, outcome, attrs)
+
+    def block(self, tile: int, runs: range) -> Block:
+        """Those `runs` of the tile with this number."""
+        study, own = self.study, self.tiles[tile]
+        layout = self.layouts[own.program]
+        return Block(own, self.recording, study.seed, study.dtype, runs, layout, self.curves)
 
     @property
-    def rounds(self) -> int:
-        """The size of the job, in the units that `compute` reports."""
-        return len(self.points) * int(self.study.runs) * int(self.study.steps)
+    def at_once(self) -> int:
+        """How many blocks can run side by side."""
+        return min(layout.workers for layout in self.layouts.values())
 
-    def compute(self, played: Played) -> xr.Dataset:
-        """The study's results. `played` hears of rounds as they are done, from any thread."""
-        final_regret = np.empty((len(self.points), self.predictors, self.study.runs))
-        pooled: dict[int, Pooled] = {}
-        with contextlib.closing(self._finished(played)) as finished, np.errstate(all="ignore"):
-            for point, runs, (finals, estimates) in finished:
-                final_regret[point, :, runs.start : runs.stop] = finals
-                pooled[point] = pooled[point].merged(estimates) if runs.start else estimates
-            steps, every = self.recording.steps, self.recording.every
-            time = np.append(np.arange(every, steps, every), steps)
-            return assemble(
-                self.study, self.points, time, final_regret, list(pooled.values()), self.device
-            )
-
-    def _blocks(self) -> Iterator[tuple[int, Block]]:
-        study = self.study
-        for index, point in enumerate(self.points):
-            layout = self.layouts[jax.tree.structure(point)]
-            # One type for every number, or 1 and 1.0 would compile apart.
-            numbers = map_numbers(
-                lambda value, _spec, _path: np.dtype(study.dtype).type(value), point
-            )
-            for first in range(0, study.runs, layout.runs):
-                runs = range(first, min(first + layout.runs, study.runs))
-                yield (
-                    index,
-                    Block(
-                        numbers,
-                        self.recording,
-                        study.seed,
-                        study.dtype,
-                        runs,
-                        layout,
-                        self.device,
-                        self.curves,
-                    ),
+    def _plan(self, runs: int) -> dict[Any, Layout]:
+        kinds = collections.Counter(tile.program for tile in self.tiles)
+        examples, hardware = {tile.program: tile for tile in self.tiles}, self.workers.hardware
+        with jax.enable_x64(self.study.dtype == "float64"):
+            return {
+                program: plan_layout(
+                    tile.simulation,
+                    self.recording,
+                    runs,
+                    hardware,
+                    len(tile.points),
+                    kinds[program],
                 )
+                for program, tile in examples.items()
+            }
+
+    def _outcome(self, runs: range, played: Played, checkpoints: Checkpoints | None) -> Outcome:
+        final_regret = np.empty((len(self.points), self.predictors, len(runs)))
+        pooled: dict[int, Pooled] = {}
+        with contextlib.closing(self._finished(runs, played, checkpoints)) as finished:
+            for task in finished:
+                assert task.state.outcome is not None
+                points, (finals, estimates) = task.block.tile.points, task.state.outcome
+                own = slice(task.block.runs.start - runs.start, task.block.runs.stop - runs.start)
+                final_regret[points[points >= 0], :, own] = finals[points >= 0]
+                pooled[task.tile] = pooled[task.tile].merged(estimates) if own.start else estimates
+        places = np.concatenate([tile.points for tile in self.tiles])
+        in_grid_order = np.argsort(places)[-len(self.points) :]
+        return Outcome(final_regret, Pooled.joined(list(pooled.values())).at(in_grid_order))
+
+    def _tasks(self, runs: range, checkpoints: Checkpoints | None) -> Iterator[_Task]:
+        """Stored blocks as they were cut, and new ones for the gaps between them."""
+        most = max(_FEW_BLOCKS, _BLOCKS_PER_SLOT * self.workers.hardware.slots)
+        stored = checkpoints.spans() if checkpoints else {}
+        for index, tile in enumerate(self.tiles):
+            batch, start = self.layouts[tile.program].runs, runs.start
+            size = batch * math.ceil(len(runs) // batch * len(self.tiles) / most or 1)
+            spans = {a: b for a, b in stored.get(index, {}).items() if a < b <= runs.stop}
+            while start < runs.stop:
+                stop = spans.get(start) or min(
+                    start + size, runs.stop, *(a for a in spans if a > start)
+                )
+                own, known = range(start, stop), start in spans
+                state = checkpoints.load(index, own) if checkpoints and known else BlockState()
+                yield _Task(index, self.block(index, own), state)
+                start = stop
 
     def _finished(
-        self, played: Played
-    ) -> Generator[tuple[int, range, tuple[Floats, Pooled]], None, None]:
-        """Each block's results in order, with only a few blocks in hand at any time."""
-        workers = min(layout.workers for layout in self.layouts.values())
-        stop = threading.Event()
+        self, runs: range, played: Played, checkpoints: Checkpoints | None
+    ) -> Generator[_Task, None, None]:
+        """Each block once it is finished, in order, with only a few in hand at any time."""
+        tasks, in_hand = self._tasks(runs, checkpoints), collections.deque[_Task]()
+        running: dict[futures.Future[BlockState], _Task] = {}
+        done, total = 0, len(self.points) * len(runs) * self.recording.steps
+        with self.workers.pool(self.at_once) as submit:
 
-        def played_or_stop(rounds: int) -> None:
-            if stop.is_set():
-                raise CancelledError
-            played(rounds)
+            def go_on(task: _Task) -> None:
+                if not task.block.is_finished(task.state):
+                    running[submit(task.block, task.state, blocks.LEG_SECONDS)] = task
 
-        waiting: collections.deque[tuple[int, range, Future[Any]]] = collections.deque()
-        pool = ThreadPoolExecutor(workers, "driftswarm")
-        try:
-            for point, block in self._blocks():
-                if not block.runs.start:
-                    block.compile()
-                waiting.append((point, block.runs, pool.submit(block.compute, played_or_stop)))
-                if len(waiting) > 4 * workers:
-                    oldest, runs, future = waiting.popleft()
-                    yield oldest, runs, future.result()
-            for point, runs, future in waiting:
-                yield point, runs, future.result()
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
+            while True:
+                while in_hand and in_hand[0].block.is_finished(in_hand[0].state):
+                    yield in_hand.popleft()
+                room = len(in_hand) < _IN_HAND_PER_SLOT * self.workers.slots()
+                if room and (task := next(tasks, None)):
+                    in_hand.append(task)
+                    total -= task.block.rounds(task.state)
+                    go_on(task)
+                    continue
+                if not in_hand:
+                    return
+                played(done, total)
+                # The timeout lets workers that have just joined be given something to do.
+                for future in futures.wait(running, 5, futures.FIRST_COMPLETED).done:
+                    task = running.pop(future)
+                    before, task.state = task.state, future.result()
+                    done += task.block.rounds(task.state) - task.block.rounds(before)
+                    go_on(task)
+                    if checkpoints:
+                        checkpoints.save(task.tile, task.block.runs, task.state)
+                played(done, total)

@@ -9,6 +9,7 @@ from typing import Any
 
 from driftswarm.core.errors import StudyError
 from driftswarm.study.study import Study
+from driftswarm.study.sweep import is_range
 
 LONGEST_FILE = 1_000_000
 
@@ -59,7 +60,7 @@ def _dotted(table: dict[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
     """TOML reads an unquoted `swarm.size` as nested tables, and users mean the quoted path."""
     pairs: list[tuple[str, Any]] = []
     for name, value in table.items():
-        nested = isinstance(value, dict) and value
+        nested = isinstance(value, dict) and value and not is_range(value)
         pairs += _dotted(value, f"{prefix}{name}.") if nested else [(prefix + name, value)]
     if len(dict(pairs)) < len(pairs):
         raise StudyError("sweep names one path twice, once in quotes and once without. Keep one.")

@@ -13,13 +13,11 @@ import filelock
 import xarray as xr
 
 from driftswarm.core.errors import StudyError
-from driftswarm.core.tables import holds_users_code
-from driftswarm.study.results import FORMAT_VERSION, VARIABLES, describe
-from driftswarm.study.study import Study
+from driftswarm.study.identity import FORMAT_VERSION, difference
+from driftswarm.study.results import VARIABLES
 
 RESULTS = "results.nc"
-_OWN = ".driftswarm"
-_ELSEWHERE = "Choose another output folder."
+ELSEWHERE = "Choose another output folder."
 
 
 class Folder:
@@ -27,7 +25,8 @@ class Folder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self._digests = self.path / _OWN / "written.json"
+        self.own = self.path / ".driftswarm"
+        self._digests = self.own / "written.json"
 
     def load(self) -> xr.Dataset:
         """The stored results."""
@@ -46,33 +45,24 @@ class Folder:
             raise StudyError(f"{file} is damaged, or is not driftswarm's. It was left as it is.")
         raise StudyError(f"{file} has format version {version}. Upgrade driftswarm to read it.")
 
-    def finished(self, study: Study, names: Iterable[str]) -> xr.Dataset | None:
-        """The results of `study` if they are here, or None if it may store them under `names`."""
+    def earlier(
+        self, described: dict[str, str], runs: int, names: Iterable[str]
+    ) -> xr.Dataset | None:
+        """Any results here of the `described` study. Refuse to lose other runs, or a file."""
         if not os.path.lexists(self.path / RESULTS):
             for name in names:
                 if self._is_users(name):
-                    raise StudyError(f"{self.path / name} would be overwritten. {_ELSEWHERE}")
+                    raise StudyError(f"{self.path / name} would be overwritten. {ELSEWHERE}")
             return None
         results = self.load()
-        stored, wanted = json.loads(results.attrs["study"]), json.loads(describe(study))
-        stored_runs, _ = stored.pop("runs"), wanted.pop("runs")
-        if difference := next(_differences(stored, wanted), None):
-            raise StudyError(f"{self.path} holds a different study: {difference}. {_ELSEWHERE}")
-        if list(stored["sweep"]) != list(wanted["sweep"]):
+        if found := difference(results.attrs, described):
+            raise StudyError(f"{self.path} holds a different study: {found}. {ELSEWHERE}")
+        if results.sizes["run"] > runs:
             raise StudyError(
-                f"{self.path} holds this sweep with its axes in another order. {_ELSEWHERE}"
+                f"runs = {runs} would discard some of the {results.sizes['run']} runs in "
+                f"{self.path}. {ELSEWHERE}"
             )
-        if any(map(holds_users_code, study.points())):
-            raise StudyError(
-                f"{self.path} holds results of your own Python code, which may have changed since. "
-                f"Open its {RESULTS} with xarray to reuse them. {_ELSEWHERE}"
-            )
-        if stored_runs > study.runs:
-            raise StudyError(
-                f"runs = {study.runs} would discard some of the {stored_runs} runs in "
-                f"{self.path}. {_ELSEWHERE}"
-            )
-        return results if stored_runs == study.runs else None
+        return results
 
     def is_drawn(self, names: Iterable[str]) -> bool:
         """Whether the files called `names` are all here."""
@@ -83,10 +73,10 @@ class Folder:
         """Create the folder, and keep other processes out of it."""
         with contextlib.ExitStack() as stack:
             try:
-                (self.path / _OWN).mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(self.path / _OWN / "lock", blocking=False))
+                self.own.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(self.own / "lock", blocking=False))
             except filelock.Timeout:
-                raise StudyError(f"Another run is writing to {self.path}. {_ELSEWHERE}") from None
+                raise StudyError(f"Another run is writing to {self.path}. {ELSEWHERE}") from None
             except OSError as error:
                 raise StudyError(f"Cannot write to {self.path}: {error.strerror}.") from None
             yield
@@ -103,8 +93,8 @@ class Folder:
         for name, content in files.items():
             digest = hashlib.sha256(content).hexdigest()
             self._protect(name, digest)
-            self._replace(self.path / name, content)
-            self._replace(self._digests, json.dumps(self._written() | {name: digest}).encode())
+            self.replace(self.path / name, content)
+            self.replace(self._digests, json.dumps(self._written() | {name: digest}).encode())
 
     def _protect(self, name: str, incoming: str | None = None) -> None:
         if self._is_users(name, incoming):
@@ -121,22 +111,21 @@ class Folder:
         except (OSError, ValueError, TypeError):
             return {}  # so every file counts as the user's
 
-    def _replace(self, file: Path, content: bytes) -> None:
-        partial = self.path / _OWN / "partial"
-        with partial.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
-
-
-def _differences(stored: object, wanted: object, path: str = "") -> Iterator[str]:
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        for key in stored | wanted:
-            yield from _differences(stored.get(key), wanted.get(key), f"{path}.{key}".lstrip("."))
-    elif stored != wanted:
-        there, here = ("not set" if value is None else value for value in (stored, wanted))
-        yield f"{path} is {there} there, and {here} here"
+    def replace(self, file: Path, content: bytes) -> None:
+        """Write `file` whole or not at all, even if the process dies or the disk fills up."""
+        partial = self.own / "partial"
+        try:
+            with partial.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(file)
+        except OSError as error:
+            partial.unlink(missing_ok=True)
+            raise OSError(
+                f"Cannot write to {self.path}: {error.strerror}. What was stored is safe, and the "
+                "same command goes on from there."
+            ) from error
 
 
 def _digest(file: Path) -> str:

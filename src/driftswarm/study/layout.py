@@ -3,9 +3,8 @@
 import dataclasses
 import functools
 import math
-import os
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import psutil
@@ -22,33 +21,59 @@ from driftswarm.world.risk import is_exact
 _SWARM_BYTES = {True: 32_000 if FUSES_LOOPS else 800_000, False: 2**30}
 _WORK_PER_CALL = {True: 2 * 10**8, False: 2 * 10**11}  # a fraction of a second
 _MOST_GROUPS = 256
-_ACCELERATOR_WORKERS = 2  # one keeps the device busy while the other pools results
+_BATCH_BYTES = 2**28  # on a CPU, where more gains nothing
+_WORK_PER_PREDICTOR = 50
 _RESULT_COPIES = 4  # the array itself, its differences, and its encoded file
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+class Hardware(NamedTuple):
+    """What the workers offer."""
+
+    platform: str
+    kind: str
+    memory: int
+    """The bytes that `sharing` blocks have between them."""
+    sharing: int
+    slots: int
+    """Blocks that can be under way at once, in all."""
+    lanes: int
+    """The cores or accelerators that serve them."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How blocks are shaped and run."""
+    """How batches of runs are shaped. A block plays one or more, one after another."""
 
     width: int
     """Runs that advance side by side, as one group."""
     groups: int
-    """Groups in a block, one after another."""
+    """Groups in a batch, one after another."""
     stretches: int
-    """How far a block advances between reports of progress."""
+    """How far a batch advances in one call."""
     workers: int
     """Blocks that run at once."""
+    memory: int = dataclasses.field(default=0, compare=False)
+    """The bytes that a batch needs, roughly."""
+    work: int = dataclasses.field(default=1, compare=False)
+    """The arithmetic that a batch needs, roughly."""
 
     @property
     def runs(self) -> int:
-        """Runs in a block."""
+        """Runs in a batch."""
         return self.width * self.groups
 
 
-def plan_layout(simulation: Simulation, recording: Recording, runs: int, device: Any) -> Layout:
-    """The layout for `device`, or a `StudyError` if even one run cannot fit. Nothing compiles."""
-    on_cpu, itemsize = device.platform == "cpu", jax.dtypes.canonicalize_dtype(float).itemsize
+def plan_layout(
+    simulation: Simulation,
+    recording: Recording,
+    runs: int,
+    hardware: Hardware,
+    points: int,
+    tiles: int,
+) -> Layout:
+    """The layout for `tiles` of so many `points`, or a `StudyError` if even one run cannot fit."""
+    on_cpu, itemsize = hardware.platform == "cpu", jax.dtypes.canonicalize_dtype(float).itemsize
     parameters, members = simulation.parameter_count, simulation.swarm.size + 1
     world = simulation.environment
     inputs = 0 if is_exact(world, simulation.model, simulation.loss) else world.evaluation_inputs
@@ -66,39 +91,70 @@ def plan_layout(simulation: Simulation, recording: Recording, runs: int, device:
         + recording.stretch * len(simulation.deployable) * row_bytes
     )
 
-    memory = host_memory() if on_cpu else device.memory_stats()["bytes_limit"]
-    fitting = int(0.8 * memory // run_bytes)
+    run_bytes, swarm_bytes = points * run_bytes, points * swarm_bytes
+
+    fitting = int(0.8 * hardware.memory // run_bytes)
     if not fitting:
         raise StudyError(
-            f"One run needs about {_gigabytes(run_bytes)} of memory, and {_gigabytes(memory)} is "
-            f"free. Lower swarm.size = {members - 1}, environment.features = "
-            f"{simulation.environment.features}, the model, or the length of any window."
+            f"One run needs about {_gigabytes(run_bytes)} of memory, and "
+            f"{_gigabytes(hardware.memory)} is free. Lower swarm.size = {members - 1}, "
+            f"environment.features = {world.features}, the model, or the length of any window."
         )
-    workers = min(_cores() if on_cpu else _ACCELERATOR_WORKERS, fitting)
-    round_work = parameters * (members * (1 + inputs) + world.features**2)
-    most = min(fitting // workers, math.ceil(runs / workers) if on_cpu else runs)
-    width = _evenly(runs, min(most, _SWARM_BYTES[on_cpu] // swarm_bytes))
-    # Narrow groups share a block, since each call from Python costs about a millisecond.
+    sharing = min(hardware.sharing, fitting)
+    workers = hardware.slots * sharing // hardware.sharing
+    per_predictor = _WORK_PER_PREDICTOR * len(simulation.deployable)
+    round_work = points * (
+        parameters * (members * (1 + inputs) + world.features**2) + per_predictor
+    )
+    lanes = min(hardware.lanes, workers)
+    most = min(fitting // sharing, math.ceil(runs / math.ceil(lanes / tiles)))
+    most = min(most, _BATCH_BYTES // run_bytes) if on_cpu else most
+    width = evenly(runs, min(most, _SWARM_BYTES[on_cpu] // swarm_bytes))
+    # Narrow groups share a batch, since each call from Python costs about a millisecond.
     worthwhile = _WORK_PER_CALL[on_cpu] // (width * recording.steps * round_work)
     groups = math.ceil(runs / width)
-    groups = _evenly(groups, min(worthwhile, most // width, groups // (4 * workers), _MOST_GROUPS))
+    few = groups * tiles // (4 * lanes)
+    groups = evenly(groups, min(worthwhile, most // width, few, _MOST_GROUPS))
     stretches = math.ceil(_WORK_PER_CALL[on_cpu] / (width * recording.stretch * round_work))
-    return Layout(width, groups, stretches, workers)
+    batch = width * groups
+    work = batch * recording.steps * round_work
+    return Layout(width, groups, stretches, workers, batch * run_bytes, work)
 
 
-def _evenly(total: int, most: int) -> int:
+def evenly(total: int, most: int) -> int:
     """The size, of 1 to `most`, that cuts `total` into the fewest pieces with least padding."""
     return math.ceil(total / math.ceil(total / max(1, most)))
 
 
-def check_results_fit(points: int, predictors: int, runs: int, other_values: int) -> None:
-    """Refuse a study whose results, `other_values` per predictor beside its runs, cannot fit."""
-    needed, memory = _RESULT_COPIES * 8 * points * predictors * (runs + other_values), host_memory()
-    if needed > memory:
-        raise StudyError(
-            f"runs = {runs:,} at {points:,} grid point(s) needs about {_gigabytes(needed)} of "
-            f"memory for the results, and {_gigabytes(memory)} is free. Use fewer runs or points."
-        )
+class ResultsSize(NamedTuple):
+    """The room that results take, with so many values for each predictor `beside_runs`."""
+
+    points: int
+    predictors: int
+    beside_runs: int
+
+    def stored(self, runs: int) -> int:
+        """The bytes of one copy."""
+        return 8 * (self.points * self.predictors * (runs + self.beside_runs) + runs)
+
+    def in_memory(self, runs: int) -> int:
+        """The bytes needed while they are summarised and stored."""
+        return _RESULT_COPIES * self.stored(runs)
+
+    def most_runs(self) -> int:
+        """How many runs fit in the free memory, with some to spare."""
+        free = 0.9 * host_memory() - self.in_memory(0)
+        return int(free // (self.in_memory(1) - self.in_memory(0)))
+
+    def check(self, runs: int) -> None:
+        """Refuse `runs` if their results cannot fit."""
+        needed, memory = self.in_memory(runs), host_memory()
+        if needed > memory:
+            raise StudyError(
+                f"runs = {runs:,} at {self.points:,} grid point(s) needs about "
+                f"{_gigabytes(needed)} of memory for the results, and {_gigabytes(memory)} is "
+                "free. Use fewer runs or points."
+            )
 
 
 def host_memory() -> int:
@@ -116,10 +172,6 @@ def _state_bytes(simulation: Simulation, recording: Recording) -> int:
 @functools.partial(jax.jit, static_argnums=2)  # never compiled: jit only remembers the trace
 def _start(simulation: Simulation, key: jax.Array, recording: Recording) -> Progress:
     return Run(simulation, key, recording).start()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _gigabytes(size: float) -> str:

@@ -1,25 +1,20 @@
 """The dataset that holds a study's results."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-import jaxlib
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-import driftswarm
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import AGES, PARTS
-from driftswarm.study.blocks import Pooled
-from driftswarm.study.estimates import Floats, median_interval
+from driftswarm.study.estimates import TERMS, Mean, Ratio, median_interval
+from driftswarm.study.identity import FORMAT_VERSION, versions
+from driftswarm.study.outcome import Outcome, Pooled
 from driftswarm.study.study import Study
 from driftswarm.study.sweep import read_axes
 
-FORMAT_VERSION = 1
-_VERSIONS = {f"{each.__name__}_version": each.__version__ for each in (driftswarm, jax, jaxlib)}
 VARIABLES = {
     "hindsight": "whether the predictor uses hindsight at this grid point",
     "regret": "mean cumulative excess risk",
@@ -29,6 +24,8 @@ VARIABLES = {
     "regret_split": "mean final regret before, at and after change points",
     "change_gap": "mean excess risk at a change point",
     "win_rate": "share of change points at which a mutant had less risk than the base",
+    "excess_by_age_sums": "sums over runs, from which more runs go on",
+    "win_rate_sums": "sums over runs, from which more runs go on",
     "diverged": "number of runs whose regret is not finite",
 }
 
@@ -37,11 +34,11 @@ def assemble(
     study: Study,
     points: Sequence[Simulation],
     time: NDArray[np.integer],
-    final_regret: Floats,
-    pooled: Sequence[Pooled],
-    device: Any,
+    outcome: Outcome,
+    attrs: Mapping[str, str],
 ) -> xr.Dataset:
-    """The dataset, from arrays that have a row for each point and predictors sorted by name."""
+    """The dataset, from an `outcome` whose predictors are sorted by name."""
+    final_regret, pooled = outcome
     axes = read_axes(study.sweep)
     grid = tuple(len(axis) for axis in axes.values())
 
@@ -56,18 +53,20 @@ def assemble(
     dims = {"regret": ("predictor", "time"), "excess_by_age": ("predictor", "age"), "win_rate": ()}
     dims["regret_split"] = ("predictor", "part")
     for name, own_dims in dims.items():
-        estimates = [getattr(point, name) for point in pooled]
-        variables[name] = variable([each.value for each in estimates], *own_dims)
-        variables[f"{name}_se"] = variable([each.standard_error for each in estimates], *own_dims)
+        estimate = getattr(pooled, name)
+        variables[name] = variable(estimate.value, *own_dims)
+        variables[f"{name}_se"] = variable(estimate.standard_error, *own_dims)
+        if isinstance(estimate, Ratio):
+            variables[f"{name}_sums"] = variable(estimate.sums, *own_dims, "term")
     variables["change_gap"] = variables["excess_by_age"].isel(age=0)
     variables["change_gap_se"] = variables["excess_by_age_se"].isel(age=0)
-    variables["age_count"] = variable([point.excess_by_age.counted[0] for point in pooled], "age")
+    variables["age_count"] = variable(pooled.excess_by_age.counted[:, 0], "age")
 
     has_mean = all(point.has_mean_regret for point in points)
     if not has_mean:
-        medians = np.array([median_interval(np.moveaxis(point.curves, 0, -1)) for point in pooled])
-        for end, suffix in enumerate(("", "_low", "_high")):
-            variables[f"regret_median{suffix}"] = variable(medians[:, end], "predictor", "time")
+        variables["regret_curves"] = variable(pooled.curves, "predictor", "time", "curve")
+        for end, suffix in zip(median_interval(pooled.curves), ("", "_low", "_high"), strict=True):
+            variables[f"regret_median{suffix}"] = variable(end, "predictor", "time")
 
     simulation = study.simulation
     names = sorted(simulation.deployable)
@@ -83,24 +82,35 @@ def assemble(
         "deployable": ("predictor", ~hindsight.any(0)),
         "role": ("predictor", [roles.get(name, "member") for name in names]),
         "time": time,
-        "run": np.arange(study.runs),
+        "run": np.arange(outcome.runs),
+        "term": list(TERMS),
         "age": AGES,
         "part": list(PARTS),
     }
-    attrs = {
+    described = {
         "format_version": FORMAT_VERSION,
-        "study": describe(study),
+        **attrs,
         "dtype": study.dtype,
         "statistic": "mean" if has_mean else "median",
-        "device": device.device_kind,
-        **_VERSIONS,
+        **{f"{name}_version": version for name, version in versions().items()},
     }
-    return xr.Dataset(variables, coords, attrs).sel(predictor=list(simulation.deployable))
+    return xr.Dataset(variables, coords, described).sel(predictor=list(simulation.deployable))
 
 
-def describe(study: Study) -> str:
-    """The resolved study, as JSON."""
-    return json.dumps(study.to_table())
+def outcome_of(results: xr.Dataset) -> Outcome:
+    """The inverse of `assemble`, so that a study can go on from its results alone."""
+    ordered = results.sel(predictor=sorted(results["predictor"].values.tolist()))
+    runs, axes = results.sizes["run"], len(sweep_axes(results))
+
+    def rows(name: str) -> Any:
+        return ordered[name].values.reshape(-1, *ordered[name].shape[axes:])
+
+    regret, split = (
+        Mean.given(runs, rows(name), rows(f"{name}_se")) for name in ("regret", "regret_split")
+    )
+    by_age, win_rate = (Ratio(runs, rows(f"{name}_sums")) for name in ("excess_by_age", "win_rate"))
+    curves = np.zeros((*regret.value.shape, 0)) if has_mean(results) else rows("regret_curves")
+    return Outcome(rows("final_regret"), Pooled(regret, by_age, win_rate, split, curves))
 
 
 def sweep_axes(results: xr.Dataset) -> list[str]:

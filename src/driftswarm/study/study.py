@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from driftswarm.core.component import Component, choice, count
+from driftswarm.core.component import Component, choice, count, number
 from driftswarm.core.errors import StudyError, unknown_key
 from driftswarm.core.paths import get_path, set_paths
 from driftswarm.core.tables import from_table, to_plain, to_table
@@ -14,22 +14,32 @@ from driftswarm.simulation.simulation import Simulation
 from driftswarm.study.sweep import grid, read_axes
 
 C = TypeVar("C", bound=Component)
-_SETTINGS = ("steps", "runs", "seed", "dtype", "sweep")
+_SETTINGS = ("steps", "runs", "standard_error", "seed", "dtype", "sweep")
+_USUAL_RUNS, _MOST_RUNS_FOR_A_TARGET = 1000, 10**6
 
 
 class Study(Component):
     """`runs` independent runs of `steps` rounds, at every point of the `sweep`.
 
-    `sweep` maps dotted paths to lists of numbers, or to dicts from labels to whole components.
+    Given a `standard_error`, it stops once every mean final regret is that precise, and `runs` is
+    only a limit. `runs` is 1,000 by default, or a million as a limit.
+
+    `sweep` maps dotted paths to lists of numbers, ranges, or dicts from labels to whole components.
     Every grid point and predictor sees the same draws in a given run, so differences are paired.
     """
 
     simulation: Simulation = dataclasses.field(default_factory=Simulation)
     steps: int = count(1000, at_most=MOST_STEPS)
-    runs: int = count(1000, at_most=MOST_RUNS)
+    runs: int = count(None, at_most=MOST_RUNS)
+    standard_error: float | None = number(None, above=0)
     seed: int = count(0, at_least=0, at_most=LARGEST_SEED)
     dtype: str = choice("float32", "float64")
     sweep: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.runs is None:
+            usual = _USUAL_RUNS if self.standard_error is None else _MOST_RUNS_FOR_A_TARGET
+            object.__setattr__(self, "runs", usual)
 
     def check(self, checker: Checker) -> None:
         is_simulation = isinstance(self.simulation, Simulation)
@@ -39,6 +49,12 @@ class Study(Component):
         validate(self.simulation)
         for point in self.points():
             point.check_steps(self.steps)
+            checker.require(
+                self.standard_error is None or point.has_mean_regret,
+                "standard_error",
+                self.standard_error,
+                "needs a mean regret, which jumps of infinite variance lack. Set runs alone.",
+            )
 
     def points(self) -> list[Simulation]:
         """The simulation at each grid point."""
@@ -65,6 +81,7 @@ class Study(Component):
                 for label, value in zip(axis, values, strict=True)
             ]
         settings = {name: to_plain(getattr(self, name)) for name in _SETTINGS}
+        settings = {name: value for name, value in settings.items() if value is not None}
         return {**settings, **to_table(self.simulation), "sweep": sweep}
 
 

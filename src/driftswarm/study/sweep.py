@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from driftswarm.core.component import Component
+from driftswarm.core.component import Component, choice, count, number
 from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.paths import set_paths
+from driftswarm.core.tables import from_table
 from driftswarm.core.validation import Checker, check_names, validate
 from driftswarm.simulation.simulation import Simulation
 
@@ -48,8 +49,10 @@ def grid(simulation: Simulation, axes: Axes) -> Iterator[Simulation]:
 
 def _read_axis(path: Any, values: Any) -> dict[Any, Any]:
     key = f'sweep."{path}"'
-    if path in ("steps", "runs", "seed", "dtype", "synthesis", "baselines"):
+    if path in ("steps", "runs", "standard_error", "seed", "dtype", "synthesis", "baselines"):
         raise bad_value(key, values, "cannot be an axis. Sweep one setting of the simulation.")
+    if is_range(values):
+        values = _range(key, values)
     if isinstance(values, jax.Array | np.ndarray):
         values = values.tolist()
     if not isinstance(values, Mapping | Sequence) or isinstance(values, str) or not values:
@@ -69,6 +72,37 @@ def _read_axis(path: Any, values: Any) -> dict[Any, Any]:
     if isinstance(values, Mapping) or any(isinstance(label, str) for label in axis):
         check_names(Checker(), key, axis)
     return axis
+
+
+def is_range(values: Any) -> bool:
+    """Whether an axis is written as a table of a range's keys, not as labelled components."""
+    return (
+        isinstance(values, Mapping)
+        and not _Range.specs().keys().isdisjoint(values)
+        and not any(isinstance(value, Mapping | Component) for value in values.values())
+    )
+
+
+class _Range(Component):
+    start: float = number()
+    stop: float = number()
+    points: int = count(at_least=2, at_most=MOST_POINTS)
+    spacing: str = choice("linear", "log")
+
+    def check(self, checker: Checker) -> None:
+        for name in ("start", "stop") if self.spacing == "log" else ():
+            value = getattr(self, name)
+            checker.require(value > 0, name, value, "cannot end a log range. Use more than 0.")
+
+
+def _range(key: str, table: Mapping[str, Any]) -> list[float]:
+    ends = from_table(_Range, table, key)
+    validate(ends, key)
+    space = np.geomspace if ends.spacing == "log" else np.linspace
+    # Rounded, so that results can be selected by the values that a user would type.
+    values = [float(f"{value:.12g}") for value in space(ends.start, ends.stop, ends.points)]
+    whole = isinstance(ends.start, int) and all(value.is_integer() for value in values)
+    return [int(value) for value in values] if whole else values
 
 
 def _labelled(value: Any) -> tuple[Any, Any]:

@@ -65,13 +65,14 @@ class Events:
     def after(self, start: jax.Array, length: int) -> jax.Array:
         """The increments of the `length` rounds after round `start`, all within one tile."""
         start = start.astype(jnp.uint32)
-        dense = self.chance >= _DENSE_ABOVE
-        increments: jax.Array = jax.lax.cond(
-            dense,
-            lambda: self._dense(start + 1 + jnp.arange(length, dtype=jnp.uint32)),
-            lambda: self._sparse(start, length),
+        dense, shape = self.chance >= _DENSE_ABOVE, (length, self.coefficients, self.mutants + 1)
+        rounds = start + 1 + jnp.arange(length, dtype=jnp.uint32)
+        empty = varying_like(jnp.zeros(shape, jnp.float32), (self.keys, self.law, start, dense))
+        # Either method leaves the other's rates alone, so a batch may mix them.
+        increments = jax.lax.cond(
+            batch_max(dense), lambda: jnp.where(dense, self._dense(rounds), 0), lambda: empty
         )
-        return increments.astype(float)
+        return self._with_darts(increments, start).astype(float)
 
     def _increments(self, rounds: jax.Array, cells: jax.Array) -> jax.Array:
         return self.law.sample(draws.words(self.keys[0], rounds, cells))
@@ -83,8 +84,8 @@ class Events:
         hit = draws.uniform(draws.words(self.keys[1], rounds, cells)) < self.chance
         return jnp.where(hit & (member > 0), self._increments(rounds, cells), 0)
 
-    def _sparse(self, start: jax.Array, length: int) -> jax.Array:
-        shape = (length, self.coefficients, self.mutants + 1)
+    def _with_darts(self, increments: jax.Array, start: jax.Array) -> jax.Array:
+        shape, length = increments.shape, len(increments)
         width, period = _tile_coefficients(self.coefficients), start // TILE_ROUNDS
         across = math.ceil(self.coefficients / width)
         tiles = jnp.arange(math.ceil(self.mutants / _TILE_MUTANTS) * across, dtype=jnp.uint32)
@@ -115,9 +116,7 @@ class Events:
             hit = increments.at[place].set(values, mode="drop", wrap_negative_indices=False)
             return first + _DARTS_AT_ONCE, hit
 
-        increments = varying_like(
-            jnp.zeros(math.prod(shape), jnp.float32), (luck, start, self.survival)
-        )
+        increments = increments.ravel()
         _, increments = jax.lax.while_loop(
             lambda carry: luckiest < self.survival[carry[0]], throw, (jnp.uint32(0), increments)
         )

@@ -39,7 +39,7 @@ def map_swarm(
     """
     sweep = {FEATURES: list(features), SIZE: list(sizes), RATIO: sorted(ratios)}
     study = replace(replace(Study(seed=seed, sweep=sweep), _SETTINGS), changes or {})
-    results = Job(study).compute(lambda _rounds: None)
+    results = Job(study).compute()
     gains = _gain_by_run(results)
     results["gain"] = gains.mean("run", skipna=False)
     results["gain_se"] = gains.std("run", ddof=1, skipna=False) / gains.sizes["run"] ** 0.5

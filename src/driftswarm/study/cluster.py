@@ -1,0 +1,116 @@
+"""Blocks on a Dask cluster that the user started."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from driftswarm.core.errors import StudyError, bad_value
+from driftswarm.study.blocks import Block, BlockState
+from driftswarm.study.identity import versions
+from driftswarm.study.layout import Hardware
+from driftswarm.study.workers import Submit, Workers, choose_devices, hardware_of, play_leg
+
+_CONNECT_SECONDS = 10
+_FIRST_WORKER_SECONDS = 60
+_RECOUNT_SECONDS = 5
+_SAME_INSTALL = "Install the same versions of driftswarm and JAX on every host."
+
+
+@contextlib.contextmanager
+def joined(scheduler: Any, devices: str | int | None) -> Iterator["Cluster"]:
+    """The cluster at the address `scheduler`, or that of a `distributed.Client`."""
+    try:
+        import distributed  # noqa: PLC0415  (an optional extra)
+    except ModuleNotFoundError:
+        raise StudyError("A scheduler needs Dask. Install driftswarm's extra, [dask].") from None
+    if not isinstance(devices, str | int | None):
+        fix = "Use a platform's name or a number, which each worker applies to its own devices."
+        raise bad_value("devices", devices, f"cannot name a cluster's devices. {fix}")
+    if not isinstance(scheduler, str | distributed.Client) or not scheduler:
+        raise bad_value("scheduler", scheduler, "is not an address or a distributed.Client.")
+    with contextlib.ExitStack() as stack:
+        try:
+            client: Any = scheduler
+            if isinstance(scheduler, str):
+                made = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+                client = stack.enter_context(made)
+        except (OSError, ValueError) as error:
+            fix = "Give the address that `dask scheduler` printed."
+            raise bad_value("scheduler", scheduler, f"cannot be reached: {error}. {fix}") from None
+        try:
+            client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
+        except TimeoutError:
+            problem = (
+                f"has had no worker for {_FIRST_WORKER_SECONDS} s. Start one with `dask worker`."
+            )
+            raise bad_value("scheduler", scheduler, problem) from None
+        try:
+            yield Cluster(client, devices)
+        except (CancelledError, distributed.KilledWorker) as error:
+            raise ConnectionError(f"The cluster could not finish a block: {error!r}") from None
+
+
+class Cluster(Workers):
+    """Dask's workers. Dask itself reruns the legs of a worker that dies."""
+
+    def __init__(self, client: Any, devices: str | int | None) -> None:
+        self.client, self.devices = client, devices
+        offers = client.run(_offer, versions(), devices, on_error="return")
+        for address, offer in offers.items():
+            if isinstance(offer, BaseException):
+                fix = "" if isinstance(offer, StudyError) else f" {_SAME_INSTALL}"
+                raise StudyError(f"The worker at {address} is refused: {offer}{fix}")
+        found: list[Hardware] = list(offers.values())
+        if len(platforms := sorted({each.platform for each in found})) > 1:
+            raise StudyError(f"The workers mix {' and '.join(platforms)}. Choose one with devices.")
+        self.hardware = found[0]._replace(
+            memory=min(each.memory for each in found),
+            slots=sum(each.slots for each in found),
+            lanes=sum(each.lanes for each in found),
+        )
+        self._slots, self._counted = self.hardware.slots, time.monotonic()
+
+    @contextlib.contextmanager
+    def pool(self, limit: int) -> Iterator[Submit]:
+        executor, wanted = self.client.get_executor(pure=False), versions()
+        try:
+            yield lambda *leg: executor.submit(_play_leg, _Leg(*leg), wanted, self.devices)
+        finally:
+            executor.shutdown(wait=False)
+
+    def slots(self) -> int:
+        if time.monotonic() > self._counted + _RECOUNT_SECONDS:  # workers come and go
+            self._slots, self._counted = sum(self.client.nthreads().values()), time.monotonic()
+        return max(self._slots, 1)
+
+
+class _Leg:
+    """Opaque to Dask, which would look through tuples for tasks."""
+
+    def __init__(self, block: Block, state: BlockState, seconds: float) -> None:
+        self.block, self.state, self.seconds = block, state, seconds
+
+
+def _check_versions(wanted: dict[str, str]) -> None:
+    for name, version in versions().items():
+        if version != wanted[name]:
+            raise StudyError(f"A worker has {name} {version}, not {wanted[name]}. {_SAME_INSTALL}")
+
+
+def _offer(wanted: dict[str, str], devices: str | int | None, dask_worker: Any) -> Hardware:
+    """What each of this worker's threads can count on."""
+    _check_versions(wanted)
+    own, threads = hardware_of(choose_devices(devices)), dask_worker.state.nthreads
+    on_cpu = own.platform == "cpu"
+    memory = own.memory * (1 if on_cpu else min(own.lanes, threads))
+    if on_cpu and dask_worker.memory_manager.memory_limit:
+        memory = min(memory, dask_worker.memory_manager.memory_limit)
+    lanes = threads if on_cpu else min(own.lanes, threads)
+    return own._replace(memory=memory // threads, sharing=1, slots=threads, lanes=lanes)
+
+
+def _play_leg(leg: _Leg, wanted: dict[str, str], devices: str | int | None) -> BlockState:
+    _check_versions(wanted)  # a worker may have joined since the study began
+    return play_leg(leg.block, leg.state, leg.seconds, choose_devices(devices))

@@ -1,0 +1,105 @@
+"""What a study will cost, found without running it."""
+
+import math
+import time
+from typing import NamedTuple
+
+import psutil
+
+from driftswarm.study.blocks import BlockState
+from driftswarm.study.execution import Job
+
+_TRIAL_SECONDS = 0.5
+_MOST_TRIALS = 3
+
+
+class Costs(NamedTuple):
+    """A study's size, and estimates of what it needs. Printing it gives a summary."""
+
+    points: int
+    runs: int
+    """With a target for the standard error, only the first of the runs."""
+    steps: int
+    member_steps: int
+    programs: int
+    device: str
+    at_once: int
+    """How many blocks run side by side."""
+    memory: int
+    """The bytes for the libraries, the blocks under way and the results."""
+    stored: int
+    """The bytes of `results.nc`."""
+    compile_seconds: float
+    seconds: float
+    """The time after compilation."""
+    open_ended: bool
+
+    def __str__(self) -> str:
+        more = " at first, and more until the target is met" if self.open_ended else ""
+        return (
+            f"Size:   {self.points:,} grid point(s), {self.runs:,} run(s) of {self.steps:,} rounds"
+            f"{more}: {self.member_steps:.3g} member-steps\n"
+            f"Device: {self.device}, {self.at_once} block(s) at once\n"
+            f"Memory: about {_bytes(self.memory)}, and {_bytes(self.stored)} of results on disk\n"
+            f"Time:   about {_duration(self.seconds)}, and {_duration(self.compile_seconds)} to "
+            f"compile {self.programs} program(s)"
+        )
+
+
+def estimate_costs(job: Job) -> Costs:
+    """Time a short trial of the largest few programs, and scale it by their work."""
+    runs, steps = job.first_runs, job.recording.steps
+    work = dict.fromkeys(job.layouts, 0.0)
+    for tile in job.tiles:
+        layout = job.layouts[tile.program]
+        work[tile.program] += math.ceil(runs / layout.runs) * layout.work
+    numbers = {tile.program: number for number, tile in enumerate(job.tiles)}
+    tried = sorted(work, key=work.__getitem__)[-_MOST_TRIALS:]
+    trials = [_trial(job, numbers[program]) for program in tried]
+    busy = sum(work[program] * pace for program, (_, pace) in zip(tried, trials, strict=True))
+    blocks = sum(math.ceil(runs / job.layouts[tile.program].runs) for tile in job.tiles)
+    at_once = min(job.at_once, blocks)
+    under_way = at_once * max(layout.memory for layout in job.layouts.values())
+    return Costs(
+        points=len(job.points),
+        runs=runs,
+        steps=steps,
+        member_steps=runs * steps * sum(point.swarm.size + 1 for point in job.points),
+        programs=len(work),
+        device=job.workers.hardware.kind,
+        at_once=at_once,
+        memory=psutil.Process().memory_info().rss + under_way + job.size.in_memory(runs),
+        stored=job.size.stored(runs),
+        compile_seconds=len(work) * sum(seconds for seconds, _ in trials) / len(trials),
+        seconds=busy * sum(work.values()) / sum(work[program] for program in tried) / at_once,
+        open_ended=job.study.standard_error is not None,
+    )
+
+
+def _trial(job: Job, tile: int) -> tuple[float, float]:
+    """The seconds to compile, and those per unit of work while as many blocks run as will."""
+    layout = job.layouts[job.tiles[tile].program]
+    block = job.block(tile, range(10**4 * layout.runs))
+    copies = min(job.at_once, math.ceil(job.first_runs / layout.runs) * len(job.tiles))
+    with job.workers.pool(job.at_once) as submit:
+
+        def timed(seconds: float) -> tuple[float, int]:
+            start = time.perf_counter()
+            legs = [submit(block, BlockState(), seconds) for _ in range(copies)]
+            rounds = sum(block.rounds(leg.result()) for leg in legs)
+            return time.perf_counter() - start, rounds
+
+        (first, _), (seconds, rounds) = timed(0), timed(_TRIAL_SECONDS)
+    batches = rounds / (block.tile.size * layout.runs * job.recording.steps)
+    return first, seconds * copies / (batches * layout.work)
+
+
+def _bytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.1f} s"

@@ -1,0 +1,112 @@
+"""The compiled programs that start, advance and finish a batch of runs over one tile."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.core import draws
+from driftswarm.core.compiler import cpu_options
+from driftswarm.core.component import with_numbers
+from driftswarm.core.tracing import working_numbers
+from driftswarm.simulation.engine import Progress, Recording, Run
+from driftswarm.simulation.simulation import Simulation
+from driftswarm.swarm.ensemble import EnsembleState
+
+
+class Samples(NamedTuple):
+    """What finished runs yield, as (run, point, ...), with predictors sorted by name."""
+
+    regret: Any
+    split: Any
+    age_totals: Any
+    age_counts: Any
+    wins: Any
+
+
+class Programs(NamedTuple):
+    """Each takes a tile's simulation and values, the seed, and the runs' numbers, then as shown."""
+
+    start: Callable[..., Progress]
+    advance: Callable[..., Progress]
+    """The progress, and the first and last stretch."""
+    finish: Callable[..., Samples]
+    """The progress."""
+
+
+@functools.lru_cache(maxsize=64)
+def programs(recording: Recording, paths: tuple[str, ...], width: int, platform: str) -> Programs:
+    """The programs for tiles that span `paths`, with `width` runs side by side."""
+
+    def batched(act: Callable[..., Any], gives_progress: bool, width: int | None) -> Any:
+        def batch(
+            simulation: Simulation, values: Any, seed: jax.Array, runs: jax.Array, *rest: Any
+        ) -> Any:
+            progress, *span = rest or (None,)
+
+            def at_point(run: jax.Array, progress: Progress | None, *values: jax.Array) -> Any:
+                point = with_numbers(simulation, dict(zip(paths, values, strict=True)))
+                key = jnp.stack(draws.words(seed, 0, run))
+                return act(Run(working_numbers(point), key, recording), progress, *span)
+
+            over_tile: Callable[..., Any] = at_point
+            for path in reversed(paths):
+                reach = _reach(simulation, path)
+                axes = (None, reach if rest else None, *(0 if p == path else None for p in paths))
+                over_tile = jax.vmap(over_tile, axes, reach if gives_progress else 0)
+
+            def one(state: tuple[jax.Array, Progress | None]) -> Any:
+                return over_tile(*state, *values)
+
+            if width is None:
+                return jax.vmap(one)((runs, progress))
+            return jax.lax.map(one, (runs, progress), batch_size=width if width > 1 else None)
+
+        return batch
+
+    def finish(*arguments: Any) -> Any:
+        samples = batched(_samples, False, None)(*arguments)
+        return jax.tree.map(
+            lambda leaf: leaf.reshape(len(leaf), -1, *leaf.shape[1 + len(paths) :]), samples
+        )
+
+    options = cpu_options() if platform == "cpu" else None
+    return Programs(
+        jax.jit(batched(lambda run, _: run.start(), True, None)),
+        jax.jit(batched(Run.advance, True, width), compiler_options=options),
+        jax.jit(finish),
+    )
+
+
+def _reach(simulation: Simulation, path: str) -> Progress:
+    """The parts of a run's state that `path` can affect, as axes for `vmap`.
+
+    The rest is computed once for a whole axis. Were this wrong, `vmap` would raise.
+    """
+
+    def axis(*parts: str) -> Any:
+        everywhere = ("environment", "model", "loss")
+        return 0 if path.startswith(tuple(f"{part}." for part in (*everywhere, *parts))) else None
+
+    ensemble = EnsembleState(
+        learner=axis("learner"),
+        offsets=axis("swarm"),
+        rules={
+            name: axis("learner", "swarm", f"synthesis.{name}") for name in simulation.synthesis
+        },
+        key_data=None,  # type: ignore[arg-type]
+        round=None,  # type: ignore[arg-type]
+    )
+    baselines = {name: axis(f"baselines.{name}") for name in simulation.baselines}
+    return Progress(axis(), ensemble, baselines, tally=0, kept=0)  # type: ignore[arg-type]
+
+
+def _samples(run: Run, progress: Progress) -> Samples:
+    trajectory = run.trajectory(progress)
+    regret, age_totals = (
+        jnp.stack(jax.tree.leaves(named)) for named in (trajectory.regret, trajectory.age_totals)
+    )
+    split = jnp.array([list(parts.values()) for _, parts in sorted(trajectory.split.items())])
+    return Samples(regret, split, age_totals, trajectory.age_counts, trajectory.wins)

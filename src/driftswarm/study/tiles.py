@@ -1,0 +1,78 @@
+"""Tiles: neighbouring grid points that run as one program, and share whatever work they can."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from driftswarm.core.component import map_numbers, numbers_of
+from driftswarm.simulation.simulation import Simulation
+from driftswarm.study.layout import evenly
+from driftswarm.study.sweep import Axes
+
+_MOST_POINTS = 16  # by then, shared work is a small part of each point's
+_MOST_COEFFICIENTS = 10**6
+# Axes on the parts that come first leave the most work to share.
+_DOWNSTREAM_FIRST = ("baselines", "synthesis", "swarm", "learner")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    """A box of grid points, which differ from `simulation` only in the numbers at `paths`."""
+
+    simulation: Simulation
+    paths: tuple[str, ...]
+    values: tuple[NDArray[np.floating], ...]
+    """For each path. A box that overhangs the grid repeats its last value."""
+    points: NDArray[np.integer]
+    """Each point's place in the flattened grid, or -1 where the box overhangs."""
+
+    @property
+    def size(self) -> int:
+        """The number of points that are in the grid."""
+        return int((self.points >= 0).sum())
+
+    @property
+    def program(self) -> tuple[Any, ...]:
+        """Equal for tiles that one compiled program serves."""
+        return jax.tree.structure(self.simulation), self.paths, tuple(map(len, self.values))
+
+
+def cut_tiles(points: Sequence[Simulation], axes: Axes, dtype: str) -> Iterator[Tile]:
+    """Cover the grid. The cut depends on the study alone, so stored blocks suit any device."""
+    real: Callable[[Any], Any] = np.dtype(dtype).type  # or 1 and 1.0 would compile apart
+    sides = _sides(points, axes)
+    grid = np.arange(len(points)).reshape([len(axis) for axis in axes.values()])
+    paths = tuple(path for path in axes if sides[path] > 1)
+    for corner in itertools.product(*(range(0, len(axes[path]), sides[path]) for path in axes)):
+        spans = {
+            path: first + np.arange(sides[path]) for path, first in zip(axes, corner, strict=True)
+        }
+        places = grid
+        for dim, (path, span) in enumerate(spans.items()):
+            beyond = np.expand_dims(span >= len(axes[path]), list(np.delete(range(grid.ndim), dim)))
+            places = np.where(beyond, -1, places.take(span, dim, mode="clip"))
+        yield Tile(
+            map_numbers(lambda value, _spec, _path: real(value), points[grid[corner]]),
+            paths,
+            tuple(real(list(axes[path].values())).take(spans[path], mode="clip") for path in paths),
+            places.ravel(),
+        )
+
+
+def _sides(points: Sequence[Simulation], axes: Axes) -> Mapping[str, int]:
+    shapes = {jax.tree.structure(point): point for point in points}.values()
+    numeric = set(axes).intersection(*map(numbers_of, shapes))
+    largest = max((shape.swarm.size + 1) * shape.parameter_count for shape in shapes)
+    room, sides = min(_MOST_POINTS, math.ceil(_MOST_COEFFICIENTS / largest)), dict.fromkeys(axes, 1)
+    for part in (*_DOWNSTREAM_FIRST, ""):
+        for path in (path for path in axes if path in numeric and path.startswith(part)):
+            numeric.remove(path)
+            sides[path] = evenly(len(axes[path]), room)
+            room //= sides[path]
+    return sides

@@ -1,0 +1,158 @@
+"""No finished work is lost or done twice, whatever stops a study."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import driftswarm as ds
+from driftswarm.report.verdict import verdict
+from driftswarm.study import blocks, execution
+from driftswarm.study.checkpoints import Checkpoints
+from driftswarm.study.folder import Folder
+from driftswarm.study.layout import Layout
+from tests.helpers import assert_refused
+
+LIGHT = "swarm.size = 4\nenvironment.features = 2\nlearner = 'optax'\n[synthesis.hedge]\n"
+# The command itself, but with legs so short that a small study has many.
+QUICK_LEGS = (
+    "from driftswarm.study import blocks, layout; from driftswarm.cli import main;"
+    "blocks.LEG_SECONDS = 0.02; layout._WORK_PER_CALL[True] = 10**6; main()"
+)
+
+
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    monkeypatch.setattr("driftswarm.report.files.render", lambda _results: {})
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """Blocks of four runs in legs of one stretch; and a list of the rounds that each leg plays."""
+    monkeypatch.setattr(execution, "plan_layout", lambda *_: Layout(2, 2, stretches=1, workers=2))
+    monkeypatch.setattr(blocks, "LEG_SECONDS", 0)
+    rounds, play = [], blocks.Block.play_leg
+
+    def counted(block, state, *rest):
+        later = play(block, state, *rest)
+        rounds.append(block.rounds(later) - block.rounds(state))
+        return later
+
+    monkeypatch.setattr(blocks.Block, "play_leg", counted)
+    return rounds
+
+
+@pytest.fixture
+def study(tmp_path):
+    (tmp_path / "study.toml").write_text(f"steps = 128\nruns = 24\n{LIGHT}")
+    return ds.load_study(tmp_path / "study.toml")
+
+
+def stored_blocks(folder):
+    return sorted(folder.glob(".driftswarm/blocks-*/*.block"))
+
+
+def fill_the_disk(study, folder, after, monkeypatch):
+    writes = iter(range(after))
+
+    def fsync(_descriptor):
+        if next(writes, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(OSError, match=r"No space left.*goes on from there"):
+            ds.run(study, out=folder)
+
+
+@pytest.mark.parametrize("writes", [0, 1, 4, 13, 14])
+def test_a_full_disk_loses_nothing(study, tmp_path, computed, monkeypatch, writes):
+    whole = ds.run(study)
+    fill_the_disk(study, tmp_path, writes, monkeypatch)
+    computed.clear()
+    xr.testing.assert_identical(ds.run(study, out=tmp_path), whole)
+    # The first write marks the folder, and each of the next twelve holds one leg.
+    assert len(computed) == 12 - np.clip(writes - 1, 0, 12)
+    assert not stored_blocks(tmp_path)
+
+
+def test_damaged_blocks_alone_are_recomputed(study, tmp_path, computed, monkeypatch):
+    whole = ds.run(study)
+    fill_the_disk(study, tmp_path, 13, monkeypatch)
+    cut, flipped, misplaced, sound, *_ = stored_blocks(tmp_path)
+    content = flipped.read_bytes()
+    cut.write_bytes(content[:100])
+    flipped.write_bytes(content[:900] + bytes([content[900] ^ 1]) + content[901:])
+    misplaced.write_bytes(sound.read_bytes())
+    (cut.parent / "study.json").write_text("{")
+    computed.clear()
+    xr.testing.assert_identical(ds.run(study, out=tmp_path), whole)
+    assert sum(computed) == 3 * 4 * 128
+
+
+def test_an_unfinished_study_is_protected_and_moves_to_another_layout(
+    study, tmp_path, computed, monkeypatch
+):
+    whole = ds.run(study)
+    fill_the_disk(study, tmp_path, 9, monkeypatch)
+    assert_refused(ds.replace(study, {"seed": 1}), tmp_path, "unfinished: seed is 0 there")
+    assert_refused(ds.replace(study, {"runs": 2}), tmp_path, "would discard")
+    monkeypatch.setattr(execution, "plan_layout", lambda *_: Layout(1, 3, stretches=9, workers=1))
+    xr.testing.assert_allclose(ds.run(study, out=tmp_path), whole, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("first", "degrees"), [(1, 5), (7, 1)])
+def test_more_runs_need_only_the_results_and_the_new_runs(
+    study, tmp_path, computed, first, degrees
+):
+    study = ds.replace(study, {"environment.drift.law": ds.StudentT(degrees=degrees)})
+    whole = ds.run(study)
+    ds.run(ds.replace(study, {"runs": first}), out=tmp_path)
+    computed.clear()
+    xr.testing.assert_allclose(ds.run(study, out=tmp_path), whole, rtol=1e-5)
+    assert sum(computed) == (24 - first) * 128
+
+
+def test_a_target_stops_the_study_and_a_tighter_one_goes_on(tmp_path, computed):
+    (tmp_path / "study.toml").write_text(f"steps = 128\nstandard_error = 8\n{LIGHT}")
+    study = ds.load_study(tmp_path / "study.toml")
+    loose = ds.run(study, out=tmp_path)
+    reached = float(loose["regret_se"][:, -1].max())
+    computed.clear()
+    tight = ds.run(ds.replace(study, {"standard_error": 0.7 * reached}), out=tmp_path)
+    assert 0.5 * reached < tight["regret_se"][:, -1].max() <= 0.7 * reached <= 0.7 * 8
+    assert sum(computed) == (tight.sizes["run"] - loose.sizes["run"]) * 128
+    assert "was met" in verdict(tight)[-1]
+    capped = ds.run(ds.replace(study, {"standard_error": 1e-6, "runs": 20}))
+    assert capped.sizes["run"] == 20
+    assert "not met" in verdict(capped)[-1]
+
+
+def test_really_killing_one_long_run_loses_nothing(tmp_path):
+    (tmp_path / "long.toml").write_text(f"steps = 2_000_000\nruns = 1\n{LIGHT}")
+    study, out = ds.load_study(tmp_path / "long.toml"), tmp_path / "results"
+    arguments = [sys.executable, "-c", QUICK_LEGS, "run", "long.toml"]
+    checkpoints = Checkpoints(Folder(out), execution.Job(study).described)
+    stretch = 0
+    for stop, code in ((signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9)):
+        with subprocess.Popen(
+            arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                while (now := checkpoints.load(0, range(1)).stretch) < stretch + 1000:
+                    assert now >= stretch
+                    assert process.poll() is None
+                    time.sleep(0.005)
+                stretch = now
+                process.send_signal(stop)
+                assert "Traceback" not in process.communicate(timeout=60)[1]
+            finally:
+                process.kill()
+        assert process.returncode == code
+    xr.testing.assert_identical(ds.run(study, out=out), ds.run(study))
