@@ -1,19 +1,17 @@
 """Times every contender in one process, checks that they agree, and reports each target."""
 
 import argparse
+import functools
 import importlib
 import platform
 import sys
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-import driftswarm as ds
-from benchmarks import agreement, ours, plain_jax
-from benchmarks.workload import Outputs, Workload
+from benchmarks import agreement, ours, plain_jax, scaling
+from benchmarks.timing import Timing, check, time_all
+from benchmarks.workload import Workload
 
 OURS, PLAIN, NUMBA = "driftswarm", "plain JAX", "Numba"
 MOST_COMPILE_SECONDS = 10
@@ -27,32 +25,12 @@ CASES = {
     "features": Workload(features=64, runs=64 * FILL),
     "mlp": Workload(features=4, hidden=8, mutants=64, steps=250, runs=128 * FILL),
 }
-RULES, MOST_HEDGES = "rules", 10
-
-
-class Timing(NamedTuple):
-    """A contender's best time, and how much longer its first call took."""
-
-    seconds: float
-    compile_seconds: float
-    outputs: Outputs
-
-
-def time_all(
-    contenders: dict[str, Callable[[Workload], Outputs]], workload: Workload, repeats: int
-) -> dict[str, Timing]:
-    """Contenders take turns, so that a slow spell of the machine hits them alike."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    outputs = {}
-    for _ in range(1 + repeats):
-        for name, run in contenders.items():
-            start = time.perf_counter()
-            outputs[name] = run(workload)
-            seconds[name].append(time.perf_counter() - start)
-    return {
-        name: Timing(min(later), max(first - min(later), 0), outputs[name])
-        for name, (first, *later) in seconds.items()
-    }
+OTHER_CASES = {
+    "rules": scaling.rule_cost,
+    "sweep": scaling.sweep_cost,
+    "growth": scaling.growth,
+    "memory": scaling.memory,
+}
 
 
 def speed_targets(case: str) -> dict[str, float]:
@@ -62,12 +40,6 @@ def speed_targets(case: str) -> dict[str, float]:
     if not ON_CPU:
         return {PLAIN: 3}
     return {NUMBA: 1.5, PLAIN: 10} if jax.__version_info__ >= (0, 11) else {NUMBA: 1}
-
-
-def check(passed: bool, claim: str) -> bool:
-    """Print one check."""
-    print(f"  {'ok    ' if passed else 'FAILED'} {claim}", flush=True)
-    return passed
 
 
 def run_case(case: str, repeats: int) -> list[bool]:
@@ -80,7 +52,9 @@ def run_case(case: str, repeats: int) -> list[bool]:
         f"mu = {workload.mutation_rate}, {workload.steps} steps, {workload.runs} runs",
         flush=True,
     )
-    timings = time_all(contenders, workload, repeats)
+    timings = time_all(
+        {name: functools.partial(run, workload) for name, run in contenders.items()}, repeats
+    )
     ratios = {name: timing.seconds / timings[OURS].seconds for name, timing in timings.items()}
     for name, timing in timings.items():
         nanoseconds = timing.seconds / workload.member_steps * 1e9
@@ -123,24 +97,11 @@ def workload_checks(workload: Workload, timing: Timing) -> list[bool]:
     ]
 
 
-def rule_cost(repeats: int) -> list[bool]:
-    """What `auto` adds to the workload's time, in units of what one Hedge adds."""
-    rules = {"none": {}, "hedge": {"rule": ds.Hedge()}, "auto": {"rule": ds.Auto()}}
-
-    def with_rule(name: str) -> Callable[[Workload], Any]:
-        return lambda workload: ds.run(ds.replace(ours.study(workload), {"synthesis": rules[name]}))
-
-    timings = time_all({name: with_rule(name) for name in rules}, CASES["workload"], repeats)
-    none, hedge, auto = (timing.seconds for timing in timings.values())
-    print(f"\n{RULES}: {none:.3f} s with none, {hedge:.3f} s with hedge, {auto:.3f} s with auto")
-    cost = (auto - none) / (hedge - none)
-    return [check(0 < cost <= MOST_HEDGES, f"auto costs {cost:.1f} Hedges; target {MOST_HEDGES}")]
-
-
 def main() -> None:
     """Run the chosen cases; exit 1 if a target is missed or the contenders disagree."""
+    every_case = [*CASES, *OTHER_CASES]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--case", action="append", choices=[*CASES, RULES], help="default: all")
+    parser.add_argument("--case", action="append", choices=every_case, help="default: all")
     parser.add_argument("--repeats", type=int, default=3, help="timed calls after the first")
     arguments = parser.parse_args()
     print(
@@ -148,8 +109,8 @@ def main() -> None:
     )
     importlib.import_module("driftswarm.running")  # or its import would count as compilation
     checks = [
-        rule_cost(arguments.repeats) if case == RULES else run_case(case, arguments.repeats)
-        for case in arguments.case or [*CASES, RULES]
+        run_case(case, arguments.repeats) if case in CASES else OTHER_CASES[case](arguments.repeats)
+        for case in arguments.case or every_case
     ]
     sys.exit(0 if all(map(all, checks)) else 1)
 

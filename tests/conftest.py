@@ -8,7 +8,13 @@ from hypothesis import settings
 from jax.experimental.compilation_cache import compilation_cache
 
 import driftswarm as ds
+from driftswarm.core.compiler import cpu_options
 
+# Compiling is most of the suite's time, and older XLA has a code generator that halves it.
+PLAIN_FLAGS = os.environ.get("XLA_FLAGS", "")
+OLD_GENERATOR = jax.__version_info__ < (0, 11)
+if OLD_GENERATOR:
+    os.environ["XLA_FLAGS"] = f"{PLAIN_FLAGS} --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 2)
 mpl.use("agg")
@@ -25,7 +31,26 @@ def shared_compilation_cache(tmp_path_factory):
     for name, value in {"dir": str(folder), "max_size": 2**30}.items():
         os.environ[f"JAX_COMPILATION_CACHE_{name.upper()}"] = str(value)
         jax.config.update(f"jax_compilation_cache_{name}", value)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_disable_most_optimizations", True)
     compilation_cache.reset_cache()
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request, monkeypatch):
+    """Only a test that is marked as running for long waits for optimised code."""
+    quick = not request.node.get_closest_marker("long")
+    jax.config.update("jax_disable_most_optimizations", quick)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quick))
+
+
+@pytest.fixture
+def as_released(monkeypatch):
+    """Studies compile exactly as they do for users, here and in any new process."""
+    monkeypatch.setenv("XLA_FLAGS", PLAIN_FLAGS)
+    options = cpu_options() | ({"xla_cpu_use_fusion_emitters": True} if OLD_GENERATOR else {})
+    monkeypatch.setattr("driftswarm.study.programs.cpu_options", lambda: options)
 
 
 @pytest.fixture

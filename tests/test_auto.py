@@ -22,6 +22,7 @@ GRID = [
         for r, s in itertools.product(RATES[1:-1], (0.001, 0.004, 0.015))
     ),
 ]
+pytestmark = pytest.mark.long
 
 
 @jax.jit

@@ -15,6 +15,8 @@ def command(*arguments, cwd):
     )
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("as_released")
 def test_the_built_in_study_from_run_to_report(tmp_path):
     ran = command("run", cwd=tmp_path)
     assert ran.returncode == 0, ran.stderr

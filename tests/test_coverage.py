@@ -10,7 +10,7 @@ STUDIES, RUNS = 500, 200
 AXIS = "swarm.mutation.drift_ratio"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def population():
     """Many runs. Drawn from with replacement, they make studies whose true means are known."""
     changes = {"swarm.size": 8, "environment.drift.rate": 0.05, "synthesis": {"hedge": {}}}
@@ -22,6 +22,7 @@ def assert_rate(hits, rate):
     assert np.mean(hits) == pytest.approx(rate, abs=4 * np.sqrt(rate * (1 - rate) / len(hits)))
 
 
+@pytest.mark.long
 def test_single_intervals_cover_and_corrected_ones_cover_together(population):
     picks = np.random.default_rng(0).integers(10_000, size=(STUDIES, RUNS))
     studies = population[["final_regret"]].drop_vars("run")

@@ -56,6 +56,7 @@ def test_every_kind_is_listed_with_its_defaults(family):
                 )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
 def test_notebooks_run_and_draw(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)

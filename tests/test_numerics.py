@@ -12,6 +12,7 @@ from driftswarm.core.sums import min_last, sum_last
 from tests.helpers import assert_mean
 
 KEY = jax.random.key(11)
+pytestmark = pytest.mark.long
 
 
 def test_words_are_threefry():

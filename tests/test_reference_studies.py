@@ -8,6 +8,8 @@ from tests.helpers import DATA
 EXPECTED = pd.read_csv(DATA / "expected.csv")
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("as_released")
 @pytest.mark.parametrize("name", EXPECTED["study"].unique())
 def test_agrees_within_four_combined_standard_errors(name):
     results = ds.run(ds.load_study(DATA / "studies" / f"{name}.toml")).isel(time=-1)

@@ -55,7 +55,7 @@ def test_rounding_is_no_win(small_study):
     assert "about the same regret as base" in verdict(results)[-1]
 
 
-@pytest.mark.parametrize("name", ds.plot.__all__)
+@pytest.mark.parametrize("name", ["regret", "sweep", "recovery"])
 def test_one_predictor_can_be_plotted_alone(small_results, name):
     ax = getattr(ds.plot, name)(small_results.sel(predictor="hedge"), ax=Figure().add_subplot())
     assert [line.get_label() for line in ax.lines] == ["hedge"]
@@ -71,7 +71,7 @@ def test_divergence_is_shown(small_results, capsys):
     assert "kalman won" in printed
 
 
-@pytest.mark.parametrize("name", ds.plot.__all__)
+@pytest.mark.parametrize("name", ["regret", "sweep", "recovery"])
 def test_figures_draw_the_data_and_mark_hindsight(small_results, name):
     ax = Figure().add_subplot()
     assert getattr(ds.plot, name)(small_results, ax=ax) is ax

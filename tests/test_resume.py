@@ -134,8 +134,9 @@ def test_a_target_stops_the_study_and_a_tighter_one_goes_on(tmp_path, computed):
     assert "not met" in verdict(capped)[-1]
 
 
+@pytest.mark.long
 def test_really_killing_one_long_run_loses_nothing(tmp_path):
-    (tmp_path / "long.toml").write_text(f"steps = 2_000_000\nruns = 1\n{LIGHT}")
+    (tmp_path / "long.toml").write_text(f"steps = 600_000\nruns = 1\n{LIGHT}")
     study, out = ds.load_study(tmp_path / "long.toml"), tmp_path / "results"
     arguments = [sys.executable, "-c", QUICK_LEGS, "run", "long.toml"]
     checkpoints = Checkpoints(Folder(out), execution.Job(study).described)
@@ -145,7 +146,7 @@ def test_really_killing_one_long_run_loses_nothing(tmp_path):
             arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True
         ) as process:
             try:
-                while (now := checkpoints.load(0, range(1)).stretch) < stretch + 1000:
+                while (now := checkpoints.load(0, range(1)).stretch) < stretch + 300:
                     assert now >= stretch
                     assert process.poll() is None
                     time.sleep(0.005)

@@ -66,6 +66,7 @@ def test_risk_is_never_negative_and_the_truth_scores_zero():
     assert not many_runs(ds.replace(SMALL, still)).regret["base"].any()
 
 
+@pytest.mark.long
 def test_float32_regret_keeps_up_over_ten_million_rounds():
     changes = {"environment.features": 1, "environment.drift": ds.NoDrift(), "synthesis": {}}
     changes |= {"learner.discount": 0.5, "swarm.size": 0}

@@ -12,6 +12,8 @@ import driftswarm as ds
 from driftswarm import cli, theory
 from tests.helpers import assert_mean
 
+pytestmark = pytest.mark.long
+
 
 class Biased(ds.Law):
     def sample(self, words):

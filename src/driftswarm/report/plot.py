@@ -118,7 +118,7 @@ def heatmap(
         side.set_label_text(_literal(path))
     for (row, column), value in np.ndenumerate(values) if max(values.shape) <= _MOST_TICKS else ():
         finite = np.isfinite(value)
-        colour = "white" if finite and image.norm(value) > 0.45 else "black"
+        colour = "white" if finite and float(np.asarray(image.norm(value))) > 0.45 else "black"
         text = f"{float(f'{value:.3g}'):g}" if finite else "diverged"
         ax.text(column, row, text, ha="center", va="center", color=colour, fontsize="small")
     ax.set_title(_held(plane), loc="left", fontsize="medium")

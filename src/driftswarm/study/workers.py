@@ -3,7 +3,6 @@
 import abc
 import collections
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -52,8 +51,8 @@ class LocalWorkers(Workers):
         stop = threading.Event()
         executor: Executor = ThreadPoolExecutor(limit, "driftswarm")
         try:
-            yield functools.partial(
-                executor.submit, play_leg, devices=self.devices, stopped=stop.is_set
+            yield lambda block, state, seconds: executor.submit(
+                play_leg, block, state, seconds, self.devices, stop.is_set
             )
         finally:
             stop.set()
