@@ -9,7 +9,7 @@ import sys
 import jax
 import numpy as np
 
-from benchmarks import agreement, ours, plain_jax, scaling
+from benchmarks import agreement, gradients, ours, plain_jax, scaling
 from benchmarks.timing import Timing, check, time_all
 from benchmarks.workload import Workload
 
@@ -30,6 +30,8 @@ OTHER_CASES = {
     "sweep": scaling.sweep_cost,
     "growth": scaling.growth,
     "memory": scaling.memory,
+    "gradient": gradients.gradient_cost,
+    "tune": gradients.tuning,
 }
 
 

@@ -20,6 +20,8 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+@pytest.mark.long
+@pytest.mark.examples
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
@@ -57,6 +59,7 @@ def test_every_kind_is_listed_with_its_defaults(family):
 
 
 @pytest.mark.long
+@pytest.mark.examples
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
 def test_notebooks_run_and_draw(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)

@@ -50,6 +50,7 @@ def test_none_mutate_at_a_chance_of_zero_and_all_at_one():
     assert increments(float(COEFFICIENTS))[..., 1:].all()
 
 
+@pytest.mark.long
 def test_counts_are_right_at_a_chance_of_one_in_a_billion():
     @jax.jit
     def hits():

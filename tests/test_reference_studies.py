@@ -9,9 +9,10 @@ EXPECTED = pd.read_csv(DATA / "expected.csv")
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("as_released")
 @pytest.mark.parametrize("name", EXPECTED["study"].unique())
-def test_agrees_within_four_combined_standard_errors(name):
+def test_agrees_within_four_combined_standard_errors(name, request):
+    if name == "matched":
+        request.getfixturevalue("as_released")
     results = ds.run(ds.load_study(DATA / "studies" / f"{name}.toml")).isel(time=-1)
     expected = EXPECTED[EXPECTED["study"] == name].set_index("quantity")
     measured = results[["regret", "regret_se"]].to_dataframe()[["regret", "regret_se"]]

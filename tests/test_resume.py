@@ -13,6 +13,7 @@ import xarray as xr
 
 import driftswarm as ds
 from driftswarm.report.verdict import verdict
+from driftswarm.simulation.engine import Recording
 from driftswarm.study import blocks, execution
 from driftswarm.study.checkpoints import Checkpoints
 from driftswarm.study.folder import Folder
@@ -22,6 +23,7 @@ from tests.helpers import assert_refused
 LIGHT = "swarm.size = 4\nenvironment.features = 2\nlearner = 'optax'\n[synthesis.hedge]\n"
 # The command itself, but with legs so short that a small study has many.
 QUICK_LEGS = (
+    "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"  # if it was ignored
     "from driftswarm.study import blocks, layout; from driftswarm.cli import main;"
     "blocks.LEG_SECONDS = 0.02; layout._WORK_PER_CALL[True] = 10**6; main()"
 )
@@ -34,8 +36,9 @@ def no_figures(monkeypatch):
 
 @pytest.fixture
 def computed(monkeypatch):
-    """Blocks of four runs in legs of one stretch; and a list of the rounds that each leg plays."""
-    monkeypatch.setattr(execution, "plan_layout", lambda *_: Layout(2, 2, stretches=1, workers=2))
+    """Blocks of four runs in two legs each; and a list of the rounds that each leg plays."""
+    two_legs = Layout(2, 2, stretches=Recording(128).stretches // 2, workers=2)
+    monkeypatch.setattr(execution, "plan_layout", lambda *_: two_legs)
     monkeypatch.setattr(blocks, "LEG_SECONDS", 0)
     rounds, play = [], blocks.Block.play_leg
 

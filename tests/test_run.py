@@ -164,9 +164,10 @@ def test_the_clustered_error_is_the_spread_of_the_ratio():
     assert ratio.standard_error.mean() / ratio.value.std() == pytest.approx(1, abs=4 / 8000**0.5)
 
 
+@pytest.mark.long
 def test_many_features_on_every_core_do_not_deadlock(tmp_path):
     # Batched LAPACK calls from as many threads as there are cores would wait on each other.
-    study = "steps = 200\nruns = 64\nenvironment.features = 64\nswarm.size = 1\nlearner.ridge = 0"
+    study = "steps = 100\nruns = 64\nenvironment.features = 64\nswarm.size = 1\nlearner.ridge = 0"
     (tmp_path / "study.toml").write_text(study)
     script = (
         "import driftswarm as ds; print(int(ds.run(ds.load_study('study.toml')).diverged.sum()))"

@@ -12,6 +12,7 @@ LAYERS = [
     "learners",
     "swarm",
     "simulation",
+    "tuning",
     "study",
     "theory",
     "report",

@@ -16,7 +16,7 @@ from driftswarm.learners.segment import Segment
 from driftswarm.learners.window import Window
 from driftswarm.models.custom import CustomModel
 from driftswarm.models.linear import Linear, Logistic
-from driftswarm.models.losses import Absolute, Huber, Log, Loss, Squared
+from driftswarm.models.losses import Absolute, CustomLoss, Huber, Log, Loss, Squared
 from driftswarm.models.mlp import MLP
 from driftswarm.models.model import Model
 from driftswarm.simulation.simulate import run_key, simulate
@@ -25,7 +25,9 @@ from driftswarm.simulation.trajectory import AGES, Trajectory
 from driftswarm.study.compilation_cache import cache_compiled_code
 from driftswarm.study.files import load_study
 from driftswarm.study.study import Study, replace
+from driftswarm.swarm.controller import Adaptive, Controller, NoController
 from driftswarm.swarm.ensemble import Ensemble, EnsembleState, Forecast
+from driftswarm.swarm.selection import NoSelection, Resample, Selection
 from driftswarm.swarm.swarm import Mutation, Swarm
 from driftswarm.synthesis.adahedge import AdaHedge
 from driftswarm.synthesis.allora import Allora
@@ -36,6 +38,8 @@ from driftswarm.synthesis.leader import Leader
 from driftswarm.synthesis.ml_poly import MLPoly
 from driftswarm.synthesis.rule import Rule
 from driftswarm.synthesis.uniform import Uniform
+from driftswarm.tuning.expectation import expectation
+from driftswarm.tuning.tune import Tuned, tune
 from driftswarm.world.drift import Drift, NoDrift, PoissonDrift, RenewalDrift
 from driftswarm.world.environment import Environment
 from driftswarm.world.laws import Gaussian, Laplace, Law, StudentT, UniformLaw
@@ -56,10 +60,13 @@ __all__ = [
     "MLP",
     "Absolute",
     "AdaHedge",
+    "Adaptive",
     "Allora",
     "Auto",
     "Bank",
     "BatchPredictor",
+    "Controller",
+    "CustomLoss",
     "CustomModel",
     "Drift",
     "DynamicRegret",
@@ -85,15 +92,19 @@ __all__ = [
     "MLPoly",
     "Model",
     "Mutation",
+    "NoController",
     "NoDrift",
+    "NoSelection",
     "Observation",
     "Optax",
     "PoissonDrift",
     "Regret",
     "RenewalDrift",
+    "Resample",
     "Rule",
     "ScheduledDrift",
     "Segment",
+    "Selection",
     "Simulation",
     "Squared",
     "StaticRegret",
@@ -102,6 +113,7 @@ __all__ = [
     "StudyError",
     "Swarm",
     "Trajectory",
+    "Tuned",
     "Uniform",
     "UniformLaw",
     "Window",
@@ -111,6 +123,7 @@ __all__ = [
     "compare",
     "count",
     "dry_run",
+    "expectation",
     "load_study",
     "number",
     "online_to_batch",
@@ -123,6 +136,7 @@ __all__ = [
     "static",
     "summary",
     "theory",
+    "tune",
 ]
 
 # These need pandas, xarray or matplotlib, which a user of the pure JAX parts should not wait for.

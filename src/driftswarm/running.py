@@ -77,7 +77,7 @@ def _job(study: Study, devices: Devices, scheduler: Any) -> Iterator[Job]:
 def _run_into(folder: Folder, job: Job, progress: bool) -> xr.Dataset:
     from driftswarm.report.files import file_names, render  # noqa: PLC0415  (matplotlib is slow)
 
-    names, checkpoints = file_names(job.study.sweep), Checkpoints(folder, job.described)
+    names, checkpoints = file_names(job.described), Checkpoints(folder, job.described)
 
     def inspect() -> tuple[xr.Dataset | None, bool]:
         earlier = folder.earlier(job.described, job.study.runs, names)

@@ -52,6 +52,7 @@ class Part:
     """A nested component of the given family."""
 
     family: type[Component]
+    optional: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,9 +97,12 @@ def choice(default: object, *others: object) -> Any:
     return dataclasses.field(default=default, metadata={"spec": spec, "static": True})
 
 
-def part(family: type[Any], default: Callable[[], Any] | None = None) -> Any:
-    """Declare a field that holds one component of `family`."""
-    return dataclasses.field(default_factory=default or family, metadata={"spec": Part(family)})
+def part(
+    family: type[Any], default: Callable[[], Any] | None = None, optional: bool = False
+) -> Any:
+    """Declare a field that holds one component of `family`, or if `optional` perhaps None."""
+    spec = Part(family, optional)
+    return dataclasses.field(default_factory=default or family, metadata={"spec": spec})
 
 
 def named_parts(
@@ -200,7 +204,7 @@ def map_numbers(function: Callable[[Any, Number, str], Any], component: C, path:
         value, where = getattr(component, name), join(path, name)
         if isinstance(spec, Number) and value is not None:
             changes[name] = function(value, spec, where)
-        elif isinstance(spec, Part):
+        elif isinstance(spec, Part) and value is not None:
             changes[name] = map_numbers(function, value, where)
         elif isinstance(spec, NamedParts):
             changes[name] = {

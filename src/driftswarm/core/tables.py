@@ -52,7 +52,7 @@ def from_table(family: type[C], table: Any, path: str = "", default: type[C] | N
 
 def parse_field(value: Any, spec: Spec | None, path: str, usual: Any = None) -> Any:
     """Turn tables into components where `spec` asks for them, by default of `usual`'s class."""
-    if isinstance(spec, Part):
+    if isinstance(spec, Part) and not (value is None and spec.optional):
         default = type(usual) if isinstance(usual, spec.family) else None
         return from_table(spec.family, value, path, default)
     if isinstance(spec, NamedParts):

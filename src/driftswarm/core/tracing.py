@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from driftswarm.core.component import Component, Number, map_numbers
-from driftswarm.core.errors import StudyError
+from driftswarm.core.derivatives import without_derivative
 
 C = TypeVar("C", bound=Component)
 T = TypeVar("T")
@@ -111,21 +110,3 @@ def safe_sqrt(value: Any) -> jax.Array:
     """The square root, with a derivative of 0 at 0 in place of infinity."""
     zero = value == 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, value)))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def without_derivative(_path: str, value: jax.Array) -> jax.Array:
-    """`value`, which sets the odds of a discrete event. Differentiating through it raises."""
-    return value
-
-
-def _refuse_derivative(path: str, primals: Any, tangents: Any) -> Any:
-    if not isinstance(tangents[0], SymbolicZero):
-        raise StudyError(
-            f"{path} cannot be differentiated along one run: it sets the odds of discrete events, "
-            "so the derivative would be a wrong 0. Hold it fixed, or sweep it."
-        )
-    return primals[0], tangents[0]
-
-
-without_derivative.defjvp(_refuse_derivative, symbolic_zeros=True)

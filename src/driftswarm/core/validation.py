@@ -69,7 +69,7 @@ def check_field(checker: Checker, name: str, value: Any, spec: Spec | None) -> N
             known = any(type(value) is type(option) and value == option for option in options)
             spelled = (str(option).lower() for option in options)
             checker.require(known, name, value, f"is not an option. {suggest(value, spelled)}")
-        case Part(family):
+        case Part(family, optional) if not (value is None and optional):
             examples = ", ".join(f"{cls.__name__}()" for cls in family.kinds().values())
             wanted = f"Use {examples or family.__name__ + '()'}, or an instance of a subclass."
             checker.require(isinstance(value, family), name, value, f"has the wrong type. {wanted}")

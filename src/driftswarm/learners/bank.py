@@ -41,6 +41,14 @@ class Bank(Learner, kind="bank"):
     def hindsight(self) -> bool:
         return any(learner.hindsight for learner in self._ordered)
 
+    @property
+    def continuous(self) -> bool:
+        return self.rule.continuous and all(learner.continuous for learner in self._ordered)
+
+    @property
+    def follows_gradients(self) -> bool:
+        return self.rule.follows_gradients or any(each.follows_gradients for each in self._ordered)
+
     def check(self, checker: Checker) -> None:
         fix = f"Give 1 to {MOST_LEARNERS} learners."
         sized = 0 < len(self.learners) <= MOST_LEARNERS
@@ -59,7 +67,7 @@ class Bank(Learner, kind="bank"):
         return Mixture(self.rule.weights(state.rule), fits)
 
     def update(self, state: BankState, observation: Observation) -> BankState:
-        states = tuple(learner.update(own, observation) for learner, own in self._paired(state))
+        states = tuple(learner.learn(own, observation) for learner, own in self._paired(state))
         return BankState(states, self._judge(state.rule, self.params(state).fits, observation))
 
     def play(
@@ -95,4 +103,6 @@ class Bank(Learner, kind="bank"):
 
     def _judge(self, rule: PyTree, fits: tuple[PyTree, ...], seen: Observation) -> PyTree:
         predictions = jnp.stack([predicted(seen.model, fit, seen.x) for fit in fits])
-        return self.rule.update(rule, predictions, functools.partial(seen.loss, target=seen.y))
+        return self.rule.update(
+            rule, predictions, functools.partial(seen.loss.of_round, target=seen.y)
+        )

@@ -30,6 +30,14 @@ class Frozen(Learner, kind="frozen"):
     def hindsight(self) -> bool:
         return self.learner.hindsight
 
+    @property
+    def continuous(self) -> bool:
+        return self.learner.continuous
+
+    @property
+    def follows_gradients(self) -> bool:
+        return self.learner.follows_gradients
+
     def check_task(self, checker: Checker, task: Task) -> None:
         self.learner.check_task(checker.at("learner"), task)
 
@@ -40,7 +48,7 @@ class Frozen(Learner, kind="frozen"):
         return self.learner.params(state.inner)
 
     def update(self, state: FrozenState, observation: Observation) -> FrozenState:
-        inner = _unless_frozen(state, self.learner.update(state.inner, observation))
+        inner = _unless_frozen(state, self.learner.learn(state.inner, observation))
         return FrozenState(inner, jnp.maximum(state.left - 1, 0))
 
     def told(self, environment: Environment) -> Learner:

@@ -1,16 +1,19 @@
 """The protocol of an online learner."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from driftswarm.core.component import Component, PyTree
 from driftswarm.core.tracing import scan_rows
 from driftswarm.core.validation import Checker
+from driftswarm.models.fits import predicted
 from driftswarm.models.linear import Linear
-from driftswarm.models.losses import Loss
+from driftswarm.models.losses import Loss, shaped_like
 from driftswarm.models.model import Model
 from driftswarm.world.environment import Environment
 
@@ -25,9 +28,11 @@ class Observation(NamedTuple):
 
     def objective(self, params: PyTree) -> jax.Array:
         """The loss that `params` would have had in this round."""
-        if (logit := self.model.logit(params, self.x)) is not None:
-            return self.loss.of_logit(logit, self.y)
-        return self.loss(self.model.apply(params, self.x), self.y)
+        model = self.model
+        logit = model.over_round(functools.partial(model.logit, params), self.x)  # type: ignore[arg-type]
+        if logit is not None:
+            return self.loss.of_round(logit, self.y, logit=True)
+        return self.loss.of_round(predicted(model, params, self.x), self.y)
 
 
 class Task(NamedTuple):
@@ -46,6 +51,16 @@ class Learner(Component, abc.ABC):
         """Whether it is told things that no deployed learner could know."""
         return False
 
+    @property
+    def continuous(self) -> bool:
+        """False if its fit moves in jumps as its numbers or its data change."""
+        return True
+
+    @property
+    def follows_gradients(self) -> bool:
+        """False if it is known never to use the slope of the loss or the model."""
+        return True
+
     def check_task(self, checker: Checker, task: Task) -> None:
         """Refuse a task that this learner makes no sense for."""
 
@@ -60,6 +75,10 @@ class Learner(Component, abc.ABC):
     @abc.abstractmethod
     def update(self, state: PyTree, observation: Observation) -> PyTree:
         """Learn from one round."""
+
+    def learn(self, state: PyTree, observation: Observation) -> PyTree:
+        """`update`, for a round that may be a minibatch."""
+        return self.update(state, observation)
 
     def play(
         self, state: PyTree, observations: Observation, changed: jax.Array
@@ -99,8 +118,19 @@ class Learner(Component, abc.ABC):
 class LinearLearner(Learner):
     """A learner that fits x·θ by squared error, whatever loss it is scored on."""
 
+    @property
+    def follows_gradients(self) -> bool:
+        return False
+
+    def learn(self, state: PyTree, observation: Observation) -> PyTree:
+        x = observation.x
+        rows = observation._replace(y=shaped_like(x[..., 0], observation.y, "The learner"))
+        if x.ndim == 1:
+            return self.update(state, rows)
+        return self.scan(state, rows, jnp.zeros(len(x), bool), lambda _: None)[0]
+
     def check_task(self, checker: Checker, task: Task) -> None:
         name = task.model.kind or type(task.model).__name__
-        fix = 'Use kind = "optax", which trains any model.'
+        fix = 'Use kind = "optax", which trains any model; or in your own loop, learner=None.'
         linear = isinstance(task.model, Linear)
         checker.require(linear, "kind", self.kind, f"fits only the linear model, not {name}. {fix}")

@@ -2,25 +2,51 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from driftswarm.core.component import PyTree, choice, static
+from driftswarm.core.errors import bad_value
 from driftswarm.core.validation import Checker
 from driftswarm.models.model import Model
 
 
+@dataclasses.dataclass(frozen=True)
+class _Flattened:
+    """A pytree of flags, in a form that can be static."""
+
+    flags: tuple[Any, ...]
+    structure: Any
+
+    def __call__(self, _params: PyTree) -> PyTree:
+        return jax.tree.unflatten(self.structure, self.flags)
+
+
 class CustomModel(Model):
-    """Any `function(params, x)` that gives one number, starting from the pytree `params`.
+    """Any `function(params, x)` over a pytree of parameters, which start as `params`.
 
     For Flax, pass `module.apply` and its variables. For Equinox, partition the module and combine
     it inside `function`. For a classifier, return the log-odds of a label of 1 and set `logits`.
+
+    In a simulation it takes one input and gives one number. In an `Ensemble` it gets each round's
+    input as the caller passes it, may give any array, and needs no `params` of its own.
+
+    `mask` picks the leaves that mutate. As in optax, it is a pytree of booleans that is a prefix of
+    the parameters, or a function from the parameters to one.
     """
 
-    function: Callable[[PyTree, jax.Array], jax.Array] = static(dataclasses.MISSING)
-    params: PyTree
+    function: Callable[[PyTree, Any], jax.Array] = static(dataclasses.MISSING)
+    params: PyTree = None
     logits: bool = choice(False, True)
+    mask: Any = static()
+
+    def __post_init__(self) -> None:
+        flags, structure = jax.tree.flatten(self.mask)
+        if flags and not any(map(callable, flags)):
+            object.__setattr__(self, "mask", _Flattened(tuple(flags), structure))
+        super().__post_init__()
 
     @property
     def gives_probabilities(self) -> bool:
@@ -28,28 +54,65 @@ class CustomModel(Model):
 
     def check_against(self, checker: Checker, features: int) -> None:
         leaves = jax.tree.leaves(self.params)
-        real = all(
-            isinstance(leaf, float) or jnp.issubdtype(getattr(leaf, "dtype", int), jnp.floating)
-            for leaf in leaves
-        )
         fix = "Use a pytree of floating-point arrays, and keep anything else inside function."
-        checker.require(leaves and real, "params", self.params, f"has the wrong type. {fix}")
+        real = leaves and all(map(_is_real, leaves))
+        checker.require(real, "params", self.params, f"has the wrong type. {fix}")
+        fix = f"It must take (params, x) with {features} features, and give one number."
         try:
             params = jax.eval_shape(lambda: self.init(jax.random.key(0), features))
-            jax.eval_shape(self.apply, params, jnp.zeros(features))
+            shape = jax.eval_shape(self.apply, params, jnp.zeros(features)).shape
         except Exception as error:  # whatever the user's code raises
-            fix = f"It must take (params, x) with {features} features, and give one number."
             checker.require(False, "function", self.function, f"failed: {error}. {fix}")
+        checker.require(not shape, "function", self.function, f"failed: it gave {shape}. {fix}")
 
     def init(self, key: jax.Array, features: int) -> PyTree:
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), self.params)
+        return self.as_parameters(self.params)
 
-    def apply(self, params: PyTree, x: jax.Array) -> jax.Array:
+    def as_parameters(self, params: PyTree) -> PyTree:
+        return jax.tree.map(
+            lambda leaf: jnp.asarray(leaf, float if _is_real(leaf) else None), params
+        )
+
+    def mutable(self, params: PyTree) -> list[bool]:
+        leaves = jax.tree.leaves(params)
+        if self.mask is None:
+            return list(map(_is_real, leaves))
+        fix = "Use booleans in the structure of the parameters, or of their top levels."
+        try:
+            flags = jax.tree.leaves(jax.tree.broadcast(self.mask(params), params))
+        except (TypeError, ValueError) as error:
+            problem = f"does not fit the parameters: {str(error).splitlines()[0]} {fix}"
+            raise bad_value("model.mask", "...", problem) from None
+        chosen = [leaf for leaf, flag in zip(leaves, flags, strict=True) if flag is True]
+        if not all(isinstance(flag, bool) for flag in flags):
+            raise bad_value("model.mask", flags, f"has the wrong type. {fix}")
+        if not chosen or not all(map(_is_real, chosen)):
+            raise bad_value("model.mask", flags, "must pick one or more floating-point leaves.")
+        return flags
+
+    def mutable_count(self, features: int) -> int:
+        return self.mutable_size(jax.eval_shape(lambda: self.init(jax.random.key(0), features)))
+
+    def as_input(self, x: PyTree) -> PyTree:
+        return x
+
+    def over_round(self, function: Callable[[PyTree], jax.Array], x: PyTree) -> jax.Array:
+        return function(x)
+
+    def apply(self, params: PyTree, x: PyTree) -> jax.Array:
         output = self._output(params, x)
         return jax.nn.sigmoid(output) if self.logits else output
 
-    def logit(self, params: PyTree, x: jax.Array) -> jax.Array | None:
+    def logit(self, params: PyTree, x: PyTree) -> jax.Array | None:
         return self._output(params, x) if self.logits else None
 
-    def _output(self, params: PyTree, x: jax.Array) -> jax.Array:
-        return jnp.asarray(self.function(params, x), float).reshape(())
+    def _output(self, params: PyTree, x: PyTree) -> jax.Array:
+        output = jnp.asarray(self.function(params, x), float)
+        is_one_number = output.size == 1 and getattr(x, "ndim", None) == 1
+        return output.reshape(()) if is_one_number else output
+
+
+def _is_real(leaf: Any) -> bool:
+    return isinstance(leaf, float) or bool(
+        jnp.issubdtype(getattr(leaf, "dtype", int), jnp.floating)
+    )

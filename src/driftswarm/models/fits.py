@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from driftswarm.core.component import PyTree
 from driftswarm.core.sums import RunningSum
-from driftswarm.models.model import Model, displaced
+from driftswarm.models.model import Model, moved
 
 
 class Mixture(NamedTuple):
@@ -20,7 +21,7 @@ class Mixture(NamedTuple):
 
 
 class Cloud(NamedTuple):
-    """A weighted mean of the members that are `offsets` away from a `base`."""
+    """A weighted mean of the members that are `offsets`, over every leaf, away from a `base`."""
 
     weights: jax.Array
     base: PyTree
@@ -40,8 +41,8 @@ def combined(measure: Callable[[PyTree], PyTree], fit: PyTree) -> PyTree:
             parts = [combined(measure, each) for each in fits]
             return jax.tree.map(lambda *leaves: _weighted(weights, jnp.stack(leaves)), *parts)
         case Cloud(weights, base, offsets):
-            members = combined(lambda params: jax.vmap(measure)(displaced(params, offsets)), base)
-            return jax.tree.map(functools.partial(_weighted, weights), members)
+            member = functools.partial(_member, measure, base)
+            return jax.tree.map(functools.partial(_weighted, weights), jax.vmap(member, 1)(offsets))
         case Average(fits):
             return _mean(functools.partial(combined, measure), fits)
     return measure(fit)
@@ -53,16 +54,31 @@ def simplified(model: Model, fit: PyTree) -> PyTree:
 
 
 def predicted(model: Model, fit: PyTree, x: jax.Array) -> jax.Array:
-    """The prediction of `fit` for one input."""
-    prediction: jax.Array = combined(lambda params: model.apply(params, x), fit)
-    return prediction
+    """The prediction of `fit` for one round."""
+    return model.over_round(lambda x: combined(lambda params: model.apply(params, x), fit), x)
 
 
-def members_of(fit: PyTree, offsets: jax.Array) -> PyTree:
-    """`displaced` for a learner's fit. A mixture's parts all move by the same offsets."""
-    if isinstance(fit, Mixture):
-        return Mixture(fit.weights, tuple(members_of(each, offsets) for each in fit.fits))
-    return displaced(fit, offsets)
+def members_of(model: Model, fit: PyTree, offsets: jax.Array) -> PyTree:
+    """The members around a learner's fit, with the leaves that mutate stacked members first."""
+    if isinstance(fit, Mixture):  # its parts all move by the same offsets
+        return Mixture(fit.weights, tuple(members_of(model, each, offsets) for each in fit.fits))
+    mutable, structure = model.mutable(fit), jax.tree.structure(fit)
+    stack: Callable[[jax.Array], list[jax.Array]] = jax.vmap(
+        lambda move: jax.tree.leaves(moved(fit, move, mutable)),
+        in_axes=1,
+        out_axes=[0 if flag else None for flag in mutable],
+    )
+    return jax.tree.unflatten(structure, stack(offsets))
+
+
+def over_every_leaf(model: Model, params: PyTree, offsets: jax.Array) -> jax.Array:
+    """`offsets` with rows of zeros for the leaves of `params` that do not mutate."""
+    origin, mutable = jax.tree.map(jnp.zeros_like, params), model.mutable(params)
+    return jax.vmap(lambda move: ravel_pytree(moved(origin, move, mutable))[0], 1, 1)(offsets)
+
+
+def _member(measure: Callable[[PyTree], PyTree], base: PyTree, move: jax.Array) -> PyTree:
+    return combined(lambda params: measure(moved(params, move)), base)
 
 
 def _weighted(weights: jax.Array, values: jax.Array) -> jax.Array:

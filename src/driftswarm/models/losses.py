@@ -1,12 +1,15 @@
 """Losses: what a prediction costs once the target is known."""
 
 import abc
+import dataclasses
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from driftswarm.core.component import Component, Scalar, number
+from driftswarm.core.component import Component, Scalar, number, static
+from driftswarm.core.errors import StudyError
 from driftswarm.core.tracing import float_limits
 
 
@@ -18,6 +21,9 @@ class Loss(Component, abc.ABC):
 
     convex_unclipped: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = False
+    elementwise: ClassVar[bool] = True
+    """Whether targets are shaped like predictions."""
+    smooth_unclipped: ClassVar[bool] = True
     bound: Scalar | None = number(None, above=0)
 
     @abc.abstractmethod
@@ -28,6 +34,12 @@ class Loss(Component, abc.ABC):
         """The loss. A prediction that has diverged keeps a loss that is not finite."""
         return self._clipped(self.unclipped(prediction, target), prediction)
 
+    def of_round(self, prediction: jax.Array, target: jax.Array, logit: bool = False) -> jax.Array:
+        """The mean loss over all that is predicted in a round, perhaps given as a `logit`."""
+        target = shaped_like(prediction, target, "The loss") if self.elementwise else target
+        losses = (self.of_logit if logit else self)(prediction, target)
+        return losses.mean() if losses.ndim else losses
+
     def of_logit(self, logit: jax.Array, target: jax.Array) -> jax.Array:
         """The loss of the probability sigmoid(`logit`)."""
         return self(jax.nn.sigmoid(logit), target)
@@ -35,7 +47,13 @@ class Loss(Component, abc.ABC):
     def _clipped(self, loss: jax.Array, prediction: jax.Array) -> jax.Array:
         if self.bound is None:
             return loss
-        return jnp.where((loss > self.bound) & jnp.isfinite(prediction), self.bound, loss)
+        sound = jnp.isfinite(prediction if self.elementwise else loss)
+        return jnp.where((loss > self.bound) & sound, self.bound, loss)
+
+    @property
+    def smooth(self) -> bool:
+        """Whether its slope is continuous."""
+        return self.smooth_unclipped and self.bound is None
 
     @property
     def convex(self) -> bool:
@@ -55,6 +73,7 @@ class Squared(Loss, kind="squared"):
 class Absolute(Loss, kind="absolute"):
     """|prediction - target|."""
 
+    smooth_unclipped = False
     convex_unclipped = True
 
     def unclipped(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
@@ -86,3 +105,24 @@ class Log(Loss, kind="log"):
     def of_logit(self, logit: jax.Array, target: jax.Array) -> jax.Array:
         # A sigmoid rounds to 0 or 1, which would leave the worst mistakes with no gradient.
         return self._clipped(jax.nn.softplus(logit) - target * logit, logit)
+
+
+class CustomLoss(Loss):
+    """Any `function(prediction, target)`, such as optax's, for an `Ensemble` in your own loop."""
+
+    elementwise = False
+    function: Callable[[jax.Array, jax.Array], jax.Array] = static(dataclasses.MISSING)
+
+    def unclipped(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        return self.function(prediction, target)
+
+
+def shaped_like(prediction: jax.Array, target: jax.Array, who: str) -> jax.Array:
+    """`target` in the shape of `prediction`. Only axes of length 1 may differ: none broadcasts."""
+    sides = [[side for side in jnp.shape(each) if side != 1] for each in (prediction, target)]
+    if sides[0] != sides[1]:
+        raise StudyError(
+            f"{who} needs targets shaped like the predictions, {prediction.shape}, not "
+            f"{jnp.shape(target)}. For classes, predict probabilities and give one-hot targets."
+        )
+    return jnp.reshape(target, prediction.shape)

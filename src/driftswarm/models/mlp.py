@@ -35,6 +35,10 @@ class MLP(Model, kind="mlp"):
     def gives_probabilities(self) -> bool:
         return self.probability
 
+    @property
+    def smooth(self) -> bool:
+        return self.activation != "relu"
+
     def init(self, key: jax.Array, features: int) -> Layers:
         flat = draws.normal(draws.words(key, 0, jnp.arange(self.parameter_count(features))))
         return self._layers(flat.astype(float), features)

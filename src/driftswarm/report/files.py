@@ -4,7 +4,7 @@ import base64
 import functools
 import io
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jinja2
@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 from driftswarm.report import plot, wording
 from driftswarm.report.verdict import verdict
 from driftswarm.study.comparison import summary
-from driftswarm.study.results import sweep_axes
 
 PAGE, TABLE = "report.html", "summary.csv"
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("driftswarm", "report"), autoescape=True)
@@ -33,9 +32,12 @@ class Chart(NamedTuple):
     draw: Callable[..., Any]
 
 
-def charts(axes: Iterable[str]) -> list[Chart]:
-    """The figures of a study that sweeps `axes`."""
-    axes = list(axes)
+def charts(described: Mapping[str, Any]) -> list[Chart]:
+    """The figures of a study, given its description or its results' attributes."""
+    study = json.loads(described["study"])
+    axes = list(study["sweep"])
+    steered = study["swarm"]["controller"]["kind"] != "none" or "swarm.controller" in axes
+    paths = [Chart("controller", f"The controller's path.{_BANDS}", plot.controller)]
     maps = [Chart("heatmap", "Final regret over the first two axes.", plot.heatmap)]
     sweeps = (
         Chart(
@@ -52,18 +54,23 @@ def charts(axes: Iterable[str]) -> list[Chart]:
         Chart(
             "recovery", f"Recovery after a change point, which is round 0.{_BANDS}", plot.recovery
         ),
+        *(paths if steered else []),
     ]
 
 
-def file_names(axes: Iterable[str]) -> list[str]:
+def file_names(described: Mapping[str, Any]) -> list[str]:
     """The names that `render` will use."""
-    return [TABLE, PAGE, *(f"{chart.name}.{form}" for chart in charts(axes) for form in _FORMATS)]
+    return [
+        TABLE,
+        PAGE,
+        *(f"{chart.name}.{form}" for chart in charts(described) for form in _FORMATS),
+    ]
 
 
 def render(results: xr.Dataset) -> dict[str, bytes]:
     """Each file's name and content."""
     files, figures = {TABLE: _table(results)}, []
-    for chart in charts(sweep_axes(results)):
+    for chart in charts(results.attrs):
         figure = Figure(figsize=plot.FIGURE_SIZE, layout="constrained")
         chart.draw(results, ax=figure.add_subplot())
         figures.append((chart.caption, save_figure(figure, chart.name, files)))

@@ -20,7 +20,7 @@ from driftswarm.report.wording import point_name, value_name
 from driftswarm.study.comparison import critical_value, estimate
 from driftswarm.study.results import has_mean, sweep_axes
 
-__all__ = ["heatmap", "recovery", "regret", "sweep"]
+__all__ = ["controller", "heatmap", "recovery", "regret", "sweep"]
 
 FIGURE_SIZE = (7.2, 4.2)
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -141,6 +141,26 @@ def recovery(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def controller(results: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """The variance that a mutant gains per round, as a controller steers it: a line per point."""
+    axes = sweep_axes(results)
+    steered = [axis for axis in axes if axis.startswith("swarm.controller")]
+    along = [*steered, *axes][:1]
+    lines, ax = _at_middle(results, but=along), _axes(ax)
+    points = [lines.isel({along[0]: n}) for n in range(lines.sizes[along[0]])] if along else [lines]
+    for point, colour in zip(points, COLOURS, strict=False):
+        mean, low, high = _band(point, "mutation_variance")
+        label = _literal(point_name({axis: point[axis].item() for axis in along}))
+        ax.plot(point["time"], mean, color=colour, linewidth=1.6, label=label)
+        ax.fill_between(point["time"], low, high, color=colour, alpha=0.2, linewidth=0)
+    if along:
+        ax.legend(frameon=False, fontsize="small")
+    _scale_y(ax, lines["mutation_variance"])
+    ax.set(xlabel="Round", ylabel="Mean variance of a mutant's step, μσ²")
+    _tidy(ax, lines)
+    return ax
+
+
 def _band(results: xr.Dataset, name: str) -> Band:
     reach = critical_value(results.sizes["run"]) * results[f"{name}_se"]
     return Band(results[name], results[name] - reach, results[name] + reach)
@@ -156,7 +176,13 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _at_middle(results: xr.Dataset, but: Sequence[str] = ()) -> xr.Dataset:
     if "predictor" not in results.dims:
-        pooled = ["win_rate", "win_rate_se", "age_count"]
+        pooled = [
+            "win_rate",
+            "win_rate_se",
+            "age_count",
+            "mutation_variance",
+            "mutation_variance_se",
+        ]
         alone = results.drop_vars(pooled).expand_dims("predictor")
         results = alone.assign(results[pooled].reset_coords(drop=True))
     held = [axis for axis in sweep_axes(results) if axis not in but]
@@ -197,6 +223,10 @@ def _draw(
         lines[-1].set_label(labels[-1])
     ax.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     _scale_y(ax, band.value)
+    _tidy(ax, results)
+
+
+def _tidy(ax: Axes, results: xr.Dataset) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25, linewidth=0.5)
     ax.set_title(_held(results), loc="left", fontsize="medium")

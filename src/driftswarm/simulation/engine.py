@@ -16,10 +16,9 @@ from driftswarm.core import draws
 from driftswarm.core.compiler import FUSES_LOOPS
 from driftswarm.core.component import PyTree
 from driftswarm.core.sums import min_last, sum_last
-from driftswarm.core.tracing import after, materialised, take_row
+from driftswarm.core.tracing import after, float_limits, materialised, take_row
 from driftswarm.learners.learner import Observation
-from driftswarm.models.fits import Cloud, combined, simplified
-from driftswarm.models.model import size_of
+from driftswarm.models.fits import Cloud, combined, over_every_leaf, simplified
 from driftswarm.simulation.recording import Tally, Thinning
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import Trajectory
@@ -28,6 +27,7 @@ from driftswarm.swarm.events import TILE_ROUNDS
 from driftswarm.world.environment import Rounds, WorldKeys, WorldState
 
 _LONGEST_STRETCH = 64 if FUSES_LOOPS else 32
+_TIE_ROUNDING = 4
 Rows: TypeAlias = dict[str, Any]
 
 
@@ -68,6 +68,7 @@ class Run:
         self.thinning = Thinning(recording.steps, recording.every, recording.stretch)
         self.names = sorted(simulation.deployable)
         self.ensemble = simulation.ensemble()
+        self.learner = simulation.learner.briefed(simulation.environment)
         self.baselines = {
             name: learner.briefed(simulation.environment)
             for name, learner in simulation.baselines.items()
@@ -77,7 +78,9 @@ class Run:
         self.params = simulation.model.init(model_key, simulation.environment.features)
         task = (simulation.environment, simulation.model, simulation.loss)
         self.risk = simulation.regret.risk(*task, self.world_keys)
-        self.events = self.ensemble.events(self.swarm_key, size_of(self.params))
+        self.events = self.ensemble.events(
+            self.swarm_key, simulation.model.mutable_size(self.params)
+        )
 
     def start(self) -> Progress:
         """The run before its first round."""
@@ -91,8 +94,8 @@ class Run:
             _, data = environment.advance(world, self.world_keys, jnp.arange(1, dtype=jnp.int32))
             now, scores = take_row(data, jnp.int32(0)), jnp.zeros(len(self.names))
             extras: Rows = {}
-            if self.recording.extras:
-                base = self._simplified(self.ensemble.learner.params(ensemble.learner))
+            if self.recording.extras or self.simulation.swarm.is_steered:
+                base = self._simplified(self.learner.params(ensemble.learner))
                 *_, extras = self._commit(ensemble, base, now, self.risk.reference(now))
             if "iterates" in extras:
                 for name, learner in self.baselines.items():
@@ -108,6 +111,21 @@ class Run:
             advanced: Progress = jax.lax.fori_loop(first, last, self._play_stretch, progress)
         return advanced
 
+    def play(self, progress: Progress) -> Progress:
+        """Play every stretch. Reverse mode keeps about √T states, and √T rounds in full."""
+        stretches = self.recording.stretches
+        span = math.ceil(math.sqrt(self.recording.steps) / self.recording.stretch)
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def play_span(progress: Progress, first: jax.Array) -> tuple[Progress, None]:
+            def step(offset: jax.Array, progress: Progress) -> Progress:
+                return self._play_stretch(first + offset, progress)
+
+            return jax.lax.fori_loop(0, span, step, progress), None
+
+        with jax.default_matmul_precision("highest"):
+            return jax.lax.scan(play_span, progress, jnp.arange(0, stretches, span))[0]
+
     def trajectory(self, progress: Progress) -> Trajectory:
         """The results, once every stretch has been played."""
         rows, tally = self.thinning.trim(progress.kept), progress.tally
@@ -115,9 +133,11 @@ class Run:
         rows |= {"age_totals": totals[:-1], "before_changes": totals[-1]}
         for name in ("regret", "excess", "age_totals", "before_changes"):
             rows[name] = dict(zip(self.names, rows[name].T, strict=True))
-        return Trajectory(
-            time=self.thinning.time, wins=tally.wins, age_counts=tally.age_counts, **rows
+        time, wins = self.thinning.time, tally.wins.astype(float)
+        rows.setdefault(
+            "mutation_scale", jnp.full(len(time), self.ensemble.scale(progress.ensemble))
         )
+        return Trajectory(time=time, wins=wins, age_counts=tally.age_counts, **rows)
 
     def _play_stretch(self, stretch: jax.Array, progress: Progress) -> Progress:
         simulation, length = self.simulation, self.recording.stretch
@@ -127,7 +147,7 @@ class Run:
         seen = Observation(data.x, data.y, simulation.model, simulation.loss)
         references = materialised(jax.vmap(self.risk.reference)(data))
 
-        learner, fits = self.ensemble.learner.play(progress.ensemble.learner, seen, data.changed)
+        learner, fits = self.learner.play(progress.ensemble.learner, seen, data.changed)
         inputs = (jax.vmap(self._simplified)(fits), data, references)
         ensemble, (scores, profiles, extras) = self._play_swarm(
             progress.ensemble._replace(learner=None), inputs
@@ -142,8 +162,12 @@ class Run:
         for name, profile in profiles.items():
             scores[name] = materialised(jax.vmap(self.risk.excess)(profile, references)[:, 0])
 
+        # A compiler may round equal members differently, and a tie must never count as a win.
+        base, best = scores["base"], scores["best_member"]
+        won = best < base - _TIE_ROUNDING * float_limits().eps * jnp.abs(base)
+        scores["best_member"] = jnp.where(won, best, base)
         excess = jnp.stack([scores[name] for name in self.names], 1)
-        played, won = rounds < self.recording.steps, scores["best_member"] < scores["base"]
+        played = rounds < self.recording.steps
         tally, regret = progress.tally.add(played, excess, data.changed, won)
         rows = {"regret": regret, "excess": excess, "changed": data.changed, **extras}
         kept = self.thinning.write(progress.kept, rounds[0], rows)
@@ -177,7 +201,6 @@ class Run:
         """The members' scores; each rule's profile, to be scored in bulk; and what is recorded."""
         profile = functools.partial(self.risk.profiles, offsets=state.offsets, reference=reference)
         profiles, weights = combined(profile, base), materialised(self.ensemble.weights(state))
-        # Computed once, so that a mutant which equals the base ties with it to the last bit.
         members = materialised(self.risk.excess(profiles, reference))
         mutants, comparable = members[1:], jnp.where(jnp.isnan(members), jnp.inf, members)
         scores = {
@@ -189,6 +212,8 @@ class Run:
         mixtures = {name: sum_last(profiles * w[None])[:, None] for name, w in weights.items()}
 
         wanted, extras = self.recording.extras, dict[str, Any]()
+        if self.simulation.swarm.is_steered:
+            extras["mutation_scale"] = self.ensemble.scale(state)
         if "weights" in wanted:
             extras["weights"] = weights
         if "members" in wanted:
@@ -203,6 +228,7 @@ class Run:
 
     def _iterates(self, base: PyTree, offsets: jax.Array, weights: Rows, scores: jax.Array) -> Rows:
         weights = weights | {"best_member": jax.nn.one_hot(jnp.argmin(scores), len(scores))}
+        offsets = over_every_leaf(self.simulation.model, self.params, offsets)
         clouds = {name: self._simplified(Cloud(w, base, offsets)) for name, w in weights.items()}
         return {"base": base, **clouds}
 

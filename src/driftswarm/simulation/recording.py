@@ -89,7 +89,7 @@ class Thinning:
     def write(self, kept: PyTree, played: jax.Array, rows: PyTree) -> PyTree:
         """Store the `rows` to keep, from the batch that follows `played` rounds."""
         # A slot whose round is still to come gets a stand-in, which a later batch overwrites.
-        first = played // self.every
+        first = jnp.where(played < self.steps, played // self.every, self.length)
         slots = first + jnp.arange(self._slots_per_batch, dtype=jnp.int32)
         picks = jnp.minimum(self._round_of(slots) - played, self.batch) - 1
         return jax.tree.map(

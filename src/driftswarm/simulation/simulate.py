@@ -1,5 +1,6 @@
 """`simulate`, the entry point for one run, and the keys that name a study's runs."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftswarm.core import draws
-from driftswarm.core.component import Choice, Count
+from driftswarm.core.component import Choice, Count, PyTree
+from driftswarm.core.derivatives import jumping
 from driftswarm.core.errors import StudyError
 from driftswarm.core.tracing import varying_like, working_numbers
 from driftswarm.core.validation import Checker, check_field, validate
@@ -47,19 +49,47 @@ def simulate(
     >>> trajectory.time.tolist(), sorted(trajectory.regret)
     ([100, 200, 250], ['auto', 'base', 'best_member', 'mean_member'])
     """
-    in_range = check_run(simulation, steps)
+    in_range, recording = check_run(simulation, steps), recording_of(steps, record, every)
+    trajectory = play(working_numbers(simulation), draws.checked_key(key), recording)
+    return finished(simulation, trajectory, in_range)
+
+
+def recording_of(steps: int, record: str | Iterable[str], every: int) -> Recording:
+    """What to keep, from a caller's arguments."""
     checker, records = Checker(), [record] if isinstance(record, str) else list(record)
     check_field(checker, "every", every, Count(1, MOST_STEPS))
     for name in records:
         check_field(checker, "record", name, _RECORDS)
-    recording = Recording(int(steps), int(every), frozenset(records))
-    trajectory: Trajectory = play(working_numbers(simulation), draws.checked_key(key), recording)
-    if in_range is True:
-        return trajectory
-    poison = jnp.where(in_range, 1, jnp.nan)
-    return jax.tree.map(  # type: ignore[no-any-return]
-        lambda leaf: leaf * poison if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, trajectory
-    )
+    return Recording(int(steps), int(every), frozenset(records))
+
+
+def finished(simulation: Simulation, runs: Trajectory, in_range: jax.Array | bool) -> Trajectory:
+    """One run or many, with NaN if a number was out of range, and with no wrong derivatives."""
+    if in_range is not True:
+        poison = jnp.where(in_range, 1, jnp.nan)
+        runs = jax.tree.map(
+            lambda leaf: leaf * poison if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, runs
+        )
+    witness = runs.regret["base"][..., -1]
+
+    def guarded(what: str, tree: PyTree) -> PyTree:
+        def guard(leaf: jax.Array) -> jax.Array:
+            spread = jnp.expand_dims(witness, range(witness.ndim, leaf.ndim))
+            return jumping(what, leaf, jnp.broadcast_to(spread, leaf.shape))
+
+        return jax.tree.map(guard, tree)
+
+    changes, names = {"wins": guarded("win_rate", runs.wins)}, simulation.discontinuous
+    for field in ("regret", "excess", "age_totals", "before_changes", "weights", "iterates"):
+        if named := getattr(runs, field):
+            changes[field] = named | {
+                name: guarded(name, named[name]) for name in names & set(named)
+            }
+    if "mean_member" in names:
+        changes["members"] = guarded("the members", runs.members)
+        if simulation.swarm.is_steered:
+            changes["mutation_scale"] = guarded("the controller's scale", runs.mutation_scale)
+    return dataclasses.replace(runs, **changes)
 
 
 def check_run(simulation: Simulation, steps: int) -> jax.Array | bool:
@@ -78,7 +108,7 @@ def play(simulation: Simulation, key: jax.Array, recording: Recording) -> Trajec
     """`simulate` with no checks, for a simulation of working numbers."""
     run = Run(simulation, key, recording)
     start = varying_like(run.start(), (simulation, key))
-    return run.trajectory(run.advance(start, 0, recording.stretches))
+    return run.trajectory(run.play(start))
 
 
 def run_key(seed: int, run: int | jax.Array) -> jax.Array:

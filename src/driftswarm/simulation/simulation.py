@@ -44,8 +44,31 @@ class Simulation(Component):
 
     @property
     def parameter_count(self) -> int:
-        """p, the number of coefficients that can mutate."""
+        """The number of the model's parameters."""
         return self.model.parameter_count(self.environment.features)
+
+    @property
+    def mutable_count(self) -> int:
+        """p, the number of those that can mutate."""
+        return self.model.mutable_count(self.environment.features)
+
+    @property
+    def discontinuous(self) -> set[str]:
+        """The predictors whose results move in jumps as a number changes."""
+        parts: dict[str, Rule | Learner] = {**self.synthesis, **self.baselines}
+        names = {name for name, each in parts.items() if not each.continuous}
+        if self.swarm.selects or not self.learner.continuous:
+            names |= {*self.synthesis, "mean_member", "best_member"}
+        return names if self.learner.continuous else {*names, "base"}
+
+    @property
+    def follows_kinked_gradients(self) -> bool:
+        """Whether something learns from a slope that jumps, as the absolute loss's does."""
+        learners = (self.learner, *self.baselines.values())
+        by_learners = any(each.follows_gradients for each in learners)
+        by_rules = any(rule.follows_gradients for rule in self.synthesis.values())
+        smooth_loss = self.loss.smooth or not (by_learners or by_rules)
+        return not smooth_loss or (by_learners and not self.model.smooth)
 
     @property
     def has_mean_regret(self) -> bool:
@@ -68,11 +91,13 @@ class Simulation(Component):
                 f"needs probabilities, which {path} does not give. Make {path} logistic, or use "
                 "another loss.",
             )
+        problem = "has no population risk, so it works only in an Ensemble. Subclass Loss."
+        checker.require(self.loss.elementwise, "loss", self.loss, problem)
         task = Task(self.model, self.loss, self.environment)
         self.learner.check_task(checker.at("learner"), task)
         for name, baseline in self.baselines.items():
             baseline.check_task(checker.at("baselines").at(name), task)
-        self.swarm.check_against(checker.at("swarm"), self.parameter_count)
+        self.swarm.check_against(checker.at("swarm"), self.mutable_count)
         ratio = self.swarm.mutation.drift_ratio
         if ratio is not None:
             drift = self.environment.drift

@@ -29,6 +29,8 @@ class Trajectory:
     """Whether the recorded round was a change point."""
     wins: jax.Array
     """The number of change points at which a mutant had strictly less risk than the base."""
+    mutation_scale: jax.Array
+    """The scale of the round's mutations, which a controller steers."""
     age_counts: jax.Array
     """The number of rounds that came each of `AGES` rounds after the latest change point."""
     age_totals: dict[str, jax.Array]
@@ -70,4 +72,4 @@ class Trajectory:
     @property
     def win_rate(self) -> jax.Array:
         """The share of this run's change points that a mutant won; NaN if it had none."""
-        return self.wins.astype(float) / self.changes.astype(float)
+        return self.wins / self.changes.astype(float)

@@ -54,7 +54,7 @@ class Job:
         self.predictors = len(study.simulation.deployable)
         has_mean = all(point.has_mean_regret for point in self.points)
         self.curves = 0 if has_mean else _MOST_CURVES
-        beside_runs = (2 + min(self.curves, study.runs)) * MOST_TIMES + 8 * len(AGES)
+        beside_runs = (4 + min(self.curves, study.runs)) * MOST_TIMES + 8 * len(AGES)
         self.size = ResultsSize(len(self.points), self.predictors, beside_runs)
         self.most_runs = int(study.runs)
         if study.standard_error is not None:

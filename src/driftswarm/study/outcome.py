@@ -17,6 +17,7 @@ class Pooled(NamedTuple):
     excess_by_age: Ratio
     win_rate: Ratio
     regret_split: Mean
+    mutation_variance: Mean
     curves: Floats
     """The first runs' regret over time, runs last. They are kept only where it has no mean."""
 
@@ -29,6 +30,7 @@ class Pooled(NamedTuple):
                 self.excess_by_age.merged(later.excess_by_age),
                 self.win_rate.merged(later.win_rate),
                 self.regret_split.merged(later.regret_split),
+                self.mutation_variance.merged(later.mutation_variance),
                 np.concatenate([self.curves, later.curves], -1) if more_curves else self.curves,
             )
 
@@ -63,6 +65,7 @@ class Outcome(NamedTuple):
                 Ratio.of(samples.age_totals, counts[:, :, None]),
                 Ratio.of(samples.wins, counts[..., 0]),
                 Mean.of(samples.split),
+                Mean.of(samples.mutation_variance),
                 regret[:curves].transpose(1, 2, 3, 0),
             )
         outcome: Outcome = jax.tree.map(
@@ -76,7 +79,7 @@ class Outcome(NamedTuple):
         """The inverse of `jax.tree.leaves`."""
         final, *rest = list[Any](leaf if np.ndim(leaf) else int(leaf) for leaf in leaves)
         parts = Mean(*rest[:3]), Ratio(*rest[3:5]), Ratio(*rest[5:7]), Mean(*rest[7:10])
-        return Outcome(final, Pooled(*parts, rest[10]))
+        return Outcome(final, Pooled(*parts, Mean(*rest[10:13]), rest[13]))
 
     @property
     def runs(self) -> int:

@@ -24,6 +24,7 @@ class Samples(NamedTuple):
     age_totals: Any
     age_counts: Any
     wins: Any
+    mutation_variance: Any
 
 
 class Programs(NamedTuple):
@@ -90,9 +91,12 @@ def _reach(simulation: Simulation, path: str) -> Progress:
         everywhere = ("environment", "model", "loss")
         return 0 if path.startswith(tuple(f"{part}." for part in (*everywhere, *parts))) else None
 
+    swarm, adapting = simulation.swarm, axis("swarm", "learner")
     ensemble = EnsembleState(
         learner=axis("learner"),
-        offsets=axis("swarm"),
+        offsets=adapting if swarm.is_steered or swarm.selects else axis("swarm"),
+        controller=adapting,
+        selection=adapting,
         rules={
             name: axis("learner", "swarm", f"synthesis.{name}") for name in simulation.synthesis
         },
@@ -109,4 +113,5 @@ def _samples(run: Run, progress: Progress) -> Samples:
         jnp.stack(jax.tree.leaves(named)) for named in (trajectory.regret, trajectory.age_totals)
     )
     split = jnp.array([list(parts.values()) for _, parts in sorted(trajectory.split.items())])
-    return Samples(regret, split, age_totals, trajectory.age_counts, trajectory.wins)
+    variance = run.simulation.swarm.mutation.rate * jnp.square(trajectory.mutation_scale)
+    return Samples(regret, split, age_totals, trajectory.age_counts, trajectory.wins, variance)

@@ -26,6 +26,7 @@ VARIABLES = {
     "win_rate": "share of change points at which a mutant had less risk than the base",
     "excess_by_age_sums": "sums over runs, from which more runs go on",
     "win_rate_sums": "sums over runs, from which more runs go on",
+    "mutation_variance": "mean variance that a mutant gains in the round",
     "diverged": "number of runs whose regret is not finite",
 }
 
@@ -51,7 +52,7 @@ def assemble(
         "diverged": variable((~np.isfinite(final_regret)).sum(-1), "predictor"),
     }
     dims = {"regret": ("predictor", "time"), "excess_by_age": ("predictor", "age"), "win_rate": ()}
-    dims["regret_split"] = ("predictor", "part")
+    dims |= {"regret_split": ("predictor", "part"), "mutation_variance": ("time",)}
     for name, own_dims in dims.items():
         estimate = getattr(pooled, name)
         variables[name] = variable(estimate.value, *own_dims)
@@ -105,12 +106,13 @@ def outcome_of(results: xr.Dataset) -> Outcome:
     def rows(name: str) -> Any:
         return ordered[name].values.reshape(-1, *ordered[name].shape[axes:])
 
-    regret, split = (
-        Mean.given(runs, rows(name), rows(f"{name}_se")) for name in ("regret", "regret_split")
+    regret, split, variance = (
+        Mean.given(runs, rows(name), rows(f"{name}_se"))
+        for name in ("regret", "regret_split", "mutation_variance")
     )
     by_age, win_rate = (Ratio(runs, rows(f"{name}_sums")) for name in ("excess_by_age", "win_rate"))
     curves = np.zeros((*regret.value.shape, 0)) if has_mean(results) else rows("regret_curves")
-    return Outcome(rows("final_regret"), Pooled(regret, by_age, win_rate, split, curves))
+    return Outcome(rows("final_regret"), Pooled(regret, by_age, win_rate, split, variance, curves))
 
 
 def sweep_axes(results: xr.Dataset) -> list[str]:

@@ -11,6 +11,7 @@ No address involves the swarm's size: a small swarm is an exact prefix of a larg
 
 import dataclasses
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,7 @@ from driftswarm.world.laws import Law
 TILE_ROUNDS = 4
 _TILE_MUTANTS = 64
 _MOST_TILE_COEFFICIENTS = 8
-_DENSE_ABOVE = 0.25  # from this q on, drawing for every cell is faster
+DENSE_ABOVE = 0.25  # from this q on, drawing for every cell is faster
 _MOST_DARTS = 1024  # at that q a tile takes 589 darts on average, and more with odds of 1e-59
 
 _DARTS_AT_ONCE = 16
@@ -53,36 +54,46 @@ class Events:
         single = materialised(jax.lax.stop_gradient(jnp.float32(rate)))
         chance = jnp.where(single >= coefficients, 1, single / coefficients)
         cells = TILE_ROUNDS * _TILE_MUTANTS * _tile_coefficients(coefficients)
-        darts = -cells * jnp.log1p(-jnp.where(chance < _DENSE_ABOVE, chance, 0))
+        darts = -cells * jnp.log1p(-jnp.where(chance < DENSE_ABOVE, chance, 0))
         return Events(
             draws.split(key, 4), law, mutants, coefficients, chance, _poisson_survival(darts)
         )
 
     def first(self) -> jax.Array:
         """The increments of round 0."""
-        return self._dense(jnp.zeros(1, jnp.uint32))[0].astype(float)
+        rounds = jnp.zeros(1, jnp.uint32)
+        return self._shaped(self._dense(rounds), rounds)[0]
 
     def after(self, start: jax.Array, length: int) -> jax.Array:
         """The increments of the `length` rounds after round `start`, all within one tile."""
         start = start.astype(jnp.uint32)
-        dense, shape = self.chance >= _DENSE_ABOVE, (length, self.coefficients, self.mutants + 1)
+        dense, shape = self.chance >= DENSE_ABOVE, (length, self.coefficients, self.mutants + 1)
         rounds = start + 1 + jnp.arange(length, dtype=jnp.uint32)
-        empty = varying_like(jnp.zeros(shape, jnp.float32), (self.keys, self.law, start, dense))
+        empty = varying_like(jnp.zeros(shape), (self.keys, self.law, start, dense))
         # Either method leaves the other's rates alone, so a batch may mix them.
         increments = jax.lax.cond(
             batch_max(dense), lambda: jnp.where(dense, self._dense(rounds), 0), lambda: empty
         )
-        return self._with_darts(increments, start).astype(float)
+        return self._shaped(self._with_darts(increments, start), rounds)
+
+    def _shaped(self, increments: jax.Array, rounds: jax.Array) -> jax.Array:
+        if not jax.tree.leaves(self.law):
+            return increments
+        return _shaped_by(self.law, increments, draws.words(self.keys[0], *self._cells(rounds)))
 
     def _increments(self, rounds: jax.Array, cells: jax.Array) -> jax.Array:
-        return self.law.sample(draws.words(self.keys[0], rounds, cells))
+        law: Law = jax.lax.stop_gradient(self.law)
+        return law.sample(draws.words(self.keys[0], rounds, cells)).astype(float)
 
-    def _dense(self, rounds: jax.Array) -> jax.Array:
+    def _cells(self, rounds: jax.Array) -> tuple[jax.Array, jax.Array]:
         member = jnp.arange(self.mutants + 1, dtype=jnp.uint32)[None, None, :]
         coefficient = jnp.arange(self.coefficients, dtype=jnp.uint32)[None, :, None]
-        rounds, cells = rounds[:, None, None], self._cell(coefficient, member)
+        return rounds[:, None, None], self._cell(coefficient, member)
+
+    def _dense(self, rounds: jax.Array) -> jax.Array:
+        rounds, cells = self._cells(rounds)
         hit = draws.uniform(draws.words(self.keys[1], rounds, cells)) < self.chance
-        return jnp.where(hit & (member > 0), self._increments(rounds, cells), 0)
+        return jnp.where(hit & (cells >= self.coefficients), self._increments(rounds, cells), 0)
 
     def _with_darts(self, increments: jax.Array, start: jax.Array) -> jax.Array:
         shape, length = increments.shape, len(increments)
@@ -124,6 +135,19 @@ class Events:
 
     def _cell(self, coefficient: jax.Array, member: jax.Array) -> jax.Array:
         return member * self.coefficients + coefficient
+
+
+@jax.custom_jvp
+def _shaped_by(_law: Law, increments: jax.Array, _words: draws.Words) -> jax.Array:
+    """`increments`, with their derivative by the law's numbers, which a while loop cannot give."""
+    return increments
+
+
+@_shaped_by.defjvp
+def _shape_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    law, increments, words = primals
+    _, slope = jax.jvp(lambda law: law.sample(words).astype(float), (law,), tangents[:1])
+    return _shaped_by(*primals), jnp.where(increments != 0, slope, 0)
 
 
 def _tile_coefficients(coefficients: int) -> int:

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 
 from driftswarm.core.component import Component, Scalar, count, number, part
 from driftswarm.core.tracing import safe_divide, safe_sqrt
 from driftswarm.core.validation import Checker
+from driftswarm.swarm.controller import Controller, NoController
+from driftswarm.swarm.selection import NoSelection, Selection
 from driftswarm.world.laws import Gaussian, Law, require_variance
 
 DEFAULT_SCALE = 0.1
@@ -44,6 +47,11 @@ class Mutation(Component):
             changes = {"scale": None, "drift_ratio": None, **changes}
         return super().with_fields(changes)
 
+    @property
+    def set_scale(self) -> jax.Array:
+        """The `scale`, or its default."""
+        return jnp.asarray(DEFAULT_SCALE if self.scale is None else self.scale, float)
+
     def matched_to(self, drift_variance: Scalar) -> Self:
         """This mutation with a `scale`, in a world that gains `drift_variance` per round."""
         if self.drift_ratio is None:
@@ -57,6 +65,25 @@ class Swarm(Component):
 
     size: int = count(64, at_least=0, at_most=10**6)
     mutation: Mutation = part(Mutation)
+    controller: Controller = part(Controller, NoController)
+    selection: Selection = part(Selection, NoSelection)
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether a controller sets the scale."""
+        return not isinstance(self.controller, NoController)
+
+    @property
+    def selects(self) -> bool:
+        """Whether mutants can be replaced."""
+        return not isinstance(self.selection, NoSelection)
+
+    def check(self, checker: Checker) -> None:
+        for name in ("scale", "drift_ratio") if self.is_steered else ():
+            value, fix = getattr(self.mutation, name), "Start it above 0."
+            started = value is None or value > 0
+            problem = f"leaves the controller nothing to measure. {fix}"
+            checker.require(started, f"mutation.{name}", value, problem)
 
     def check_against(self, checker: Checker, parameters: int) -> None:
         """Check the settings that depend on how many parameters the model has."""

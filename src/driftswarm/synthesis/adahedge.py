@@ -10,7 +10,7 @@ from driftswarm.core.exponential import exp_minus
 from driftswarm.core.sums import min_last, sum_last
 from driftswarm.core.tracing import float_limits, safe_divide
 from driftswarm.synthesis.hedge import behind_leader
-from driftswarm.synthesis.rule import LossRule, RoundLoss, normalise
+from driftswarm.synthesis.rule import LossRule, RoundLoss, inherited, normalise
 
 
 class AdaHedgeState(NamedTuple):
@@ -47,6 +47,9 @@ class AdaHedge(LossRule, kind="adahedge"):
         return AdaHedgeState(
             behind, state.gap + jnp.where(mean - mix > 0, jnp.minimum(mean - mix, mean), 0)
         )
+
+    def reindexed(self, state: AdaHedgeState, parents: jax.Array) -> AdaHedgeState:
+        return state._replace(behind=behind_leader(inherited(state.behind, parents)))
 
 
 def _temperature(behind: jax.Array, gap: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ from driftswarm.core.sums import dot_first, sum_last
 from driftswarm.core.tracing import float_limits, materialised
 from driftswarm.synthesis.hedge import behind_leader
 from driftswarm.synthesis.ml_poly import MLPoly, MLPolyState
-from driftswarm.synthesis.rule import RoundLoss, Rule
+from driftswarm.synthesis.rule import RoundLoss, Rule, inherited, normalise
 
 _DISCOUNTS = (0.85, 0.95, 0.99)
 _SHARPNESS = (0.18, 0.9)  # times 1/loss; a Gaussian likelihood would have 0.5
@@ -37,6 +37,10 @@ class Auto(Rule, kind="auto"):
     Each learning rate is inverse to the recent loss, so the rule has no units and needs no tuning.
     It is our own design, not the paper's.
     """
+
+    @property
+    def follows_gradients(self) -> bool:
+        return True
 
     def init(self, members: int) -> AutoState:
         behind, zero = jnp.zeros((len(_DISCOUNTS), members)), jnp.zeros(())
@@ -66,3 +70,7 @@ class Auto(Rule, kind="auto"):
         weights = scores * materialised(1 / sum_last(scores))[:, None]
         combiner = _COMBINER.update(state.combiner, hedged, loss)
         return AutoState(behind, weights, recent_loss, recent_rounds, combiner)
+
+    def reindexed(self, state: AutoState, parents: jax.Array) -> AutoState:
+        weights = jax.vmap(normalise)(inherited(state.weights, parents))
+        return state._replace(behind=inherited(state.behind, parents), weights=weights)

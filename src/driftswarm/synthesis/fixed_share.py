@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.sums import sum_last
 from driftswarm.synthesis.hedge import behind_leader, penalties
-from driftswarm.synthesis.rule import LossRule, RoundLoss, normalise
+from driftswarm.synthesis.rule import LossRule, RoundLoss, inherited, normalise
 
 _SMALLEST_WEIGHT = 1e-30
 
@@ -36,3 +36,6 @@ class FixedShare(LossRule, kind="fixed_share"):
         # With no share, a weight can sink below the smallest float and must still come back.
         sunk = shared < _SMALLEST_WEIGHT
         return jnp.where(sunk, behind + jnp.log(total), -jnp.log(jnp.where(sunk, 1, shared)))
+
+    def reindexed(self, state: jax.Array, parents: jax.Array) -> jax.Array:
+        return behind_leader(inherited(state, parents))

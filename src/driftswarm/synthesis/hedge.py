@@ -7,7 +7,7 @@ from driftswarm.core.component import Scalar, number
 from driftswarm.core.exponential import exp_minus
 from driftswarm.core.sums import min_last
 from driftswarm.core.tracing import float_limits, materialised
-from driftswarm.synthesis.rule import LossRule, RoundLoss, normalise
+from driftswarm.synthesis.rule import LossRule, RoundLoss, inherited, normalise
 
 
 class Hedge(LossRule, kind="hedge"):
@@ -27,6 +27,9 @@ class Hedge(LossRule, kind="hedge"):
 
     def update(self, state: jax.Array, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
         return behind_leader(self.discount * state + self.losses(state, predictions, loss))
+
+    def reindexed(self, state: jax.Array, parents: jax.Array) -> jax.Array:
+        return behind_leader(inherited(state, parents))
 
 
 def behind_leader(totals: jax.Array) -> jax.Array:

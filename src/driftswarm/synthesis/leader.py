@@ -5,12 +5,13 @@ import jax.numpy as jnp
 
 from driftswarm.core.component import Scalar, number
 from driftswarm.synthesis.hedge import behind_leader
-from driftswarm.synthesis.rule import LossRule, RoundLoss, normalise
+from driftswarm.synthesis.rule import LossRule, RoundLoss, inherited, normalise
 
 
 class Leader(LossRule, kind="leader"):
     """All weight on the member with the least discounted loss, shared among ties."""
 
+    continuous = False
     discount: Scalar = number(0.95, at_least=0, at_most=1)
 
     def init(self, members: int) -> jax.Array:
@@ -21,3 +22,6 @@ class Leader(LossRule, kind="leader"):
 
     def update(self, state: jax.Array, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
         return behind_leader(self.discount * state + self.losses(state, predictions, loss))
+
+    def reindexed(self, state: jax.Array, parents: jax.Array) -> jax.Array:
+        return behind_leader(inherited(state, parents))

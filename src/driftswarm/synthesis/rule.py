@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,14 @@ class Rule(Component, abc.ABC):
     unless that is true of all of them.
     """
 
+    continuous: ClassVar[bool] = True
+    """False if weights move in jumps as losses change."""
+
+    @property
+    def follows_gradients(self) -> bool:
+        """Whether it uses the slope of the loss."""
+        return False
+
     @abc.abstractmethod
     def init(self, members: int) -> PyTree:
         """The state before any round."""
@@ -33,6 +41,16 @@ class Rule(Component, abc.ABC):
     @abc.abstractmethod
     def update(self, state: PyTree, predictions: jax.Array, loss: RoundLoss) -> PyTree:
         """Learn from one round, given the members' `predictions`, members first."""
+
+    def reindexed(self, state: PyTree, parents: jax.Array) -> PyTree:
+        """The state once selection has replaced each member by a copy of its parent.
+
+        By default, every array whose last axis has an entry for each member is reindexed.
+        """
+        return jax.tree.map(
+            lambda leaf: inherited(leaf, parents) if leaf.shape[-1:] == parents.shape else leaf,
+            state,
+        )
 
     def predict(self, state: PyTree, predictions: jax.Array) -> jax.Array:
         """The weighted mean of those `predictions` that are finite; NaN if none of weight is."""
@@ -51,6 +69,10 @@ class LossRule(Rule):
 
     gradient_trick: bool = choice(False, True)
 
+    @property
+    def follows_gradients(self) -> bool:
+        return self.gradient_trick
+
     def losses(self, state: PyTree, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
         """Each member's loss or its stand-in; not finite for a member that has diverged."""
         losses = jax.vmap(loss)(predictions)
@@ -62,6 +84,11 @@ class LossRule(Rule):
         slope = jax.grad(loss)(own)
         linear = jax.vmap(lambda prediction: jnp.sum(slope * (prediction - own)))(predictions)
         return jnp.where(sound, linear, jnp.inf)
+
+
+def inherited(values: jax.Array, parents: jax.Array) -> jax.Array:
+    """Each member's parent's value, along the last axis."""
+    return materialised(values.at[..., parents].get(mode="promise_in_bounds"))
 
 
 def normalise(scores: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, Scalar, count, number, part
-from driftswarm.core.tracing import without_derivative
+from driftswarm.core.derivatives import without_derivative
 from driftswarm.core.validation import Checker
 from driftswarm.models.linear import Linear
 from driftswarm.models.model import Model
@@ -83,7 +83,7 @@ class Environment(Component):
         x = self.inputs(keys.inputs, rounds)
         clean, words = jax.vmap(self.model.apply_flat)(truth, x), draws.words(keys.noise, rounds, 0)
         if self.model.gives_probabilities:
-            chance = without_derivative("The true function of a world with labels", clean)
+            chance = without_derivative("A number of a world with labels", clean)
             y = (draws.uniform(words) < chance).astype(float)
         else:
             y = clean + self.noise * self.noise_law.sample(words).astype(float)

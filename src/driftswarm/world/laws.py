@@ -16,7 +16,7 @@ class Law(Component, abc.ABC):
 
     @abc.abstractmethod
     def sample(self, words: draws.Words) -> jax.Array:
-        """One float32 draw from each pair of random 32-bit words."""
+        """One draw from each pair of random 32-bit words, the same in either precision."""
 
     @property
     def has_variance(self) -> bool | jax.Array:
@@ -55,10 +55,10 @@ class StudentT(Law, kind="student_t"):
     def sample(self, words: draws.Words) -> jax.Array:
         # Bailey's polar method, t = sqrt(degrees·(u^(-2/degrees) - 1))·sine, kept from overflow.
         radial, sine = draws.polar(words)
-        degrees = jnp.float32(self.degrees)
-        power = -jnp.log(radial) / degrees
+        degrees = jnp.asarray(self.degrees, float)
+        power = -jnp.log(radial).astype(float) / degrees
         spread = jnp.where(degrees > 2, degrees - 2, degrees)
-        return jnp.exp(power) * jnp.sqrt(-spread * jnp.expm1(-2 * power)) * sine
+        return jnp.exp(power) * jnp.sqrt(-spread * jnp.expm1(-2 * power)) * sine.astype(float)
 
     @property
     def has_variance(self) -> bool | jax.Array:

@@ -14,7 +14,7 @@ from driftswarm.core.tracing import float_limits, materialised
 from driftswarm.models.fits import combined
 from driftswarm.models.linear import Linear
 from driftswarm.models.losses import Loss, Squared
-from driftswarm.models.model import Model, size_of
+from driftswarm.models.model import Model
 from driftswarm.world.environment import Environment, Rounds
 from driftswarm.world.quadrature import noise_nodes, tabulated_cost
 
@@ -26,13 +26,15 @@ class Risk(abc.ABC):
     weighted mean of predictors has the weighted mean of their profiles.
     """
 
+    model: Model
+
     @abc.abstractmethod
     def reference(self, now: Rounds) -> PyTree:
         """What the other methods need to know about one round."""
 
     @abc.abstractmethod
     def profiles(self, base: PyTree, offsets: jax.Array, reference: PyTree) -> jax.Array:
-        """A column for each of the members that `displaced(base, offsets)` stands for."""
+        """A column for each of the members that are `offsets` away from `base`."""
 
     @abc.abstractmethod
     def excess(self, profiles: jax.Array, reference: PyTree) -> jax.Array:
@@ -42,7 +44,7 @@ class Risk(abc.ABC):
         """The single column of one fit."""
 
         def column(params: PyTree) -> jax.Array:
-            return self.profiles(params, jnp.zeros((size_of(params), 1)), reference)
+            return self.profiles(params, jnp.zeros((self.model.mutable_size(params), 1)), reference)
 
         profile: jax.Array = combined(column, fit)
         return profile
@@ -66,7 +68,7 @@ def population_risk(
 ) -> PopulationRisk:
     """The exact risk where there is one, or else that on evaluation inputs drawn from `key`."""
     if is_exact(environment, model, loss):
-        return QuadraticRisk(environment.correlation, environment.noise)
+        return QuadraticRisk(model, environment.correlation, environment.noise)
     inputs = environment.inputs(key, jnp.arange(environment.evaluation_inputs))
     return SampledRisk(environment, model, loss, inputs)
 
@@ -75,6 +77,7 @@ def population_risk(
 class QuadraticRisk(PopulationRisk):
     """(θ - β)ᵀΣ(θ - β), where Σ_jk = correlation^|j - k|. A profile is the error θ - β."""
 
+    model: Model
     correlation: Scalar
     noise: Scalar
 

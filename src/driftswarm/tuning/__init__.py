@@ -1,0 +1,1 @@
+"""Gradients of expected results, and tuning by them."""
