@@ -42,13 +42,16 @@ TUNING_STEPS, SEARCH_RUNS, SCORE_RUNS, SEARCHES = 500, 32, 2000, 3
 
 def _regret(numbers: dict[str, Any], keys: jax.Array, steps: int) -> jax.Array:
     simulation = ds.replace(ours.study(Workload()).simulation, numbers)
-    final = jax.vmap(lambda key: ds.simulate(simulation, key, steps).regret["hedge"][-1])
-    return final(keys).mean()
+
+    def final(key: jax.Array) -> jax.Array:
+        return ds.simulate(simulation, key, steps).regret["hedge"][-1]
+
+    return jax.vmap(final)(keys).mean() if keys.ndim else final(keys)
 
 
 def long_gradient() -> None:
     """One gradient over a long run, for a process whose memory is being measured."""
-    slopes = jax.grad(_regret)(NUMBERS, ds.run_key(0, jnp.arange(1)), LONG_RUN)
+    slopes = jax.jit(jax.grad(_regret), static_argnums=2)(NUMBERS, ds.run_key(0, 0), LONG_RUN)
     if not np.isfinite(list(slopes.values())).all():
         raise SystemExit(f"The gradient is not finite: {slopes}")
 
@@ -60,7 +63,8 @@ def gradient_cost(repeats: int) -> list[bool]:
     backward = jax.jit(jax.grad(_regret), static_argnums=2)
 
     def call(function: Callable[..., Any], runs: int, steps: int) -> Any:
-        return jax.block_until_ready(function(NUMBERS, ds.run_key(0, jnp.arange(runs)), steps))
+        keys = ds.run_key(0, jnp.arange(runs) if runs > 1 else 0)
+        return jax.block_until_ready(function(NUMBERS, keys, steps))
 
     for runs, steps in ((1, LONG_RUN), (16, 2000)):
         calls = {

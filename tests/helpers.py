@@ -9,6 +9,17 @@ import pytest
 import driftswarm as ds
 
 ROOT = Path(__file__).parents[1]
+FAMILIES = [
+    ds.Drift,
+    ds.Law,
+    ds.Model,
+    ds.Loss,
+    ds.Learner,
+    ds.Rule,
+    ds.Regret,
+    ds.Controller,
+    ds.Selection,
+]
 DATA = ROOT / "tests" / "data"
 
 

@@ -12,6 +12,7 @@ import tomli_w
 import driftswarm as ds
 from driftswarm.models.fits import predicted
 from driftswarm.world.environment import WorldKeys
+from tests.helpers import FAMILIES
 
 COSINE = {"name": "cosine_decay_schedule", "init_value": 1.0, "decay_steps": 30}
 TABLE = [
@@ -41,6 +42,10 @@ TABLE = [
     ("learner", ds.Bank(learners={"a": ds.Optax(), "b": ds.Kalman()}, rule=ds.MLPoly())),
     *(("synthesis.rule", rule()) for rule in ds.Rule.kinds().values()),
     ("synthesis.rule", ds.FixedShare(gradient_trick=True)),
+    ("swarm.controller", ds.NoController()),
+    ("swarm.controller", ds.Adaptive(memory=10)),
+    ("swarm.selection", ds.NoSelection()),
+    ("swarm.selection", ds.Resample(pressure=1.0)),
     ("regret", ds.DynamicRegret()),
     ("regret", ds.StaticRegret(comparator=[1, 2, 3])),
 ]
@@ -61,13 +66,15 @@ def simulation_with(path, component):
 def exercise(simulation, key, shock):
     """Each round's scored prediction, with `shock` added to the targets from round `SPLIT` on.
 
-    This is the engine without its swarm, so that it compiles quickly enough for a whole table.
+    This is the engine, mostly without its swarm, so that a whole table compiles quickly.
     """
     world, model, loss = simulation.environment, simulation.model, simulation.loss
     keys = WorldKeys(*jax.random.split(key, len(WorldKeys._fields)))
     _, data = world.advance(world.init(keys), keys, jnp.arange(ROUNDS, dtype=jnp.int32))
     y = jnp.where(jnp.arange(ROUNDS) < SPLIT, data.y, jnp.abs(data.y - shock))
     y = jnp.where(shock == 0, data.y, y)
+    if simulation.swarm.is_steered or simulation.swarm.selects:
+        return swarm_predictions(simulation.ensemble(), key, data.x, y)
     learner, rule = simulation.learner.briefed(world), simulation.synthesis["rule"]
     seen = ds.Observation(data.x, y, model, loss)
     _, fits = learner.play(learner.init(model.init(keys.start, 3)), seen, data.changed)
@@ -88,8 +95,15 @@ def exercise(simulation, key, shock):
     return jax.lax.scan(step, rule.init(3), (fits, data, y))[1]
 
 
+def swarm_predictions(ensemble, key, x, y):
+    def step(state, row):
+        return ensemble.update(state, *row), ensemble.predict(state, row[0]).members
+
+    return jax.lax.scan(step, ensemble.init(key, jnp.zeros(3)), (x, y))[1]
+
+
 def test_the_table_has_every_kind():
-    for family in (ds.Drift, ds.Law, ds.Model, ds.Loss, ds.Learner, ds.Rule, ds.Regret):
+    for family in FAMILIES:
         ours = {cls for cls in family.kinds().values() if cls.__module__.startswith("driftswarm")}
         assert ours <= {type(component) for _, component in TABLE}
 

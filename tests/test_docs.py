@@ -11,7 +11,7 @@ import nbformat
 import pytest
 
 import driftswarm as ds
-from tests.helpers import ROOT
+from tests.helpers import FAMILIES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,7 +21,7 @@ def blocks(page, language):
 
 
 @pytest.mark.long
-@pytest.mark.examples
+@pytest.mark.extended
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
@@ -42,9 +42,7 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.parametrize(
-    "family", [ds.Drift, ds.Learner, ds.Rule, ds.Law, ds.Model, ds.Loss, ds.Regret]
-)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_every_kind_is_listed_with_its_defaults(family):
     reference = (ROOT / "docs" / "studies.md").read_text()
     for kind, cls in family.kinds().items():
@@ -59,7 +57,7 @@ def test_every_kind_is_listed_with_its_defaults(family):
 
 
 @pytest.mark.long
-@pytest.mark.examples
+@pytest.mark.extended
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
 def test_notebooks_run_and_draw(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)

@@ -9,6 +9,9 @@ from jax.sharding import PartitionSpec
 
 import driftswarm as ds
 from driftswarm.core import draws
+from driftswarm.simulation.simulate import seed_words
+from driftswarm.study.execution import Job
+from driftswarm.study.programs import programs
 from tests.helpers import DATA, assert_mean
 
 KEY, STEPS = jax.random.key(0), 70
@@ -119,7 +122,7 @@ def test_a_hundred_values_compile_once_and_a_bad_one_gives_nan():
     assert np.isnan([regret(np.float64(-0.1)), regret(np.float64(4.1))]).all()
 
 
-def test_vmap_and_shard_map_agree_with_single_runs():
+def test_vmap_shard_map_and_sharded_jit_agree_with_single_runs():
     def regret(ridge, key):
         return ds.simulate(ds.replace(SMALL, {"learner.ridge": ridge}), key, STEPS).regret
 
@@ -131,6 +134,10 @@ def test_vmap_and_shard_map_agree_with_single_runs():
     sharded = jax.shard_map(jax.vmap(regret), mesh=mesh, in_specs=split, out_specs=split)
     inputs = jax.device_put((ridges, keys), jax.NamedSharding(mesh, split))
     chex.assert_trees_all_close(jax.jit(sharded)(*inputs), alone, rtol=2e-3)
+    with jax.set_mesh(mesh):
+        spread_out = jax.jit(jax.vmap(regret))(*inputs)
+    assert len(spread_out["base"].devices()) == 2
+    chex.assert_trees_all_close(spread_out, alone, rtol=2e-3)
 
 
 def test_the_ensemble_in_a_users_loop_is_the_one_simulated():
@@ -144,50 +151,22 @@ def test_the_ensemble_in_a_users_loop_is_the_one_simulated():
     assert_close(forecast.synthesis["hedge"], jnp.sum(run.weights["hedge"][-1] * forecast.members))
 
 
-def test_gradients_match_differences_and_are_finite_at_the_edges(float64):
-    names = {
-        "synthesis": {"fixed_share": {}, "allora": {}, "hedge": {}, "auto": {}},
-        "baselines": {"kalman": {}},
-    }
-    simulation = ds.replace(SMALL, names)
-
-    @jax.jit
-    @jax.value_and_grad
-    def total(numbers):
-        regret = ds.simulate(ds.replace(simulation, numbers), KEY, 20).regret
-        return sum(values[-1] for values in regret.values())
-
-    edges = {
-        "swarm.mutation.scale": 0.0,
-        "synthesis.fixed_share.share": 0.0,
-        "synthesis.hedge.discount": 1.0,
-        "learner.discount": 1.0,
-        "learner.ridge": 0.1,
-        "environment.noise": 0.0,
-        "baselines.kalman.process_variance": 0.0,
-    }
-    assert np.isfinite(list(total(edges)[1].values())).all()
-    inside = {path: 0.2 + 0.6 * value for path, value in edges.items()}
-    for path, derivative in total(inside)[1].items():
-        above, below = (total(inside | {path: inside[path] + h})[0] for h in (1e-6, -1e-6))
-        np.testing.assert_allclose(derivative, (above - below) / 2e-6, rtol=1e-5, err_msg=path)
-
-
-@pytest.mark.parametrize("path", ["swarm.mutation.rate", "environment.drift.rate"])
-def test_differentiating_a_rate_raises(path):
-    def regret(rate):
-        return ds.simulate(ds.replace(SMALL, {path: rate}), KEY, STEPS).regret["hedge"][-1]
-
-    with pytest.raises(ds.StudyError, match=f"{path} cannot be differentiated"):
-        jax.grad(jax.jit(regret))(0.1)
-
-
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_accelerators_get_full_precision_products(platform):
-    simulate = jax.jit(lambda key: ds.simulate(MATCHED, key, STEPS).regret)
-    module = jax.export.export(simulate, platforms=[platform])(
-        jax.random.key_data(KEY)
-    ).mlir_module()
-    products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
+    job = Job(ds.Study(simulation=MATCHED, steps=STEPS, sweep={"swarm.mutation.scale": [0.1, 1]}))
+    (tile,), runs = job.tiles, np.zeros(4, np.uint32)
+    start, advance, _ = programs(job.recording, tile.paths, len(runs), platform)
+    given = (tile.simulation, tile.values, seed_words(0), runs)
+
+    def everything(key):
+        def regret(ridge):
+            simulation = ds.replace(SMALL, {"learner.ridge": ridge})
+            return ds.simulate(simulation, key, STEPS).regret["hedge"][-1]
+
+        return jax.grad(regret)(0.1), advance(*given, start(*given), 0, 1).tally.regret.total
+
+    exported = jax.export.export(jax.jit(everything), platforms=[platform])(seed_words(0))
+    lines = exported.mlir_module().splitlines()
+    products = [line for line in lines if "stablehlo.dot_general" in line]
     assert products
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)

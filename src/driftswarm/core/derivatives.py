@@ -47,7 +47,7 @@ def _undefined_tangent(what: str, primals: Any, tangents: Any) -> Any:
 def _refuse_transpose(_cotangent: Any, _tangent: Any, *, what: str) -> Any:
     raise StudyError(
         f"There is no valid gradient through {what}: it moves in jumps, which a derivative along "
-        "one run misses. Use another output, or ds.expectation(..., differences=[PATH, ...])."
+        "one run misses. Use another output, or differentiate ds.expectation."
     )
 
 

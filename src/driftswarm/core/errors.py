@@ -3,6 +3,11 @@
 import difflib
 import reprlib
 from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 
 class StudyError(ValueError):
@@ -14,11 +19,11 @@ def join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def bad_value(path: str, value: object, problem: str) -> StudyError:
+def bad_value(path: str, value: Any, problem: str) -> StudyError:
     """An error for a value that cannot stand at `path`; `problem` ends with the fix."""
-    shown = (
-        value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
-    )
+    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.shape == ()
+    concrete = is_scalar and not isinstance(value, jax.core.Tracer)
+    shown = value.item() if concrete and jnp.issubdtype(value.dtype, jnp.number) else value
     return StudyError(f"{path} = {_BRIEF.repr(shown)} {problem}")
 
 

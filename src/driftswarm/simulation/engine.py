@@ -190,7 +190,9 @@ class Run:
                 )
                 return state, rows
 
-            return jax.lax.scan(play_round, state, length=TILE_ROUNDS)
+            # In a fused loop, reverse mode plays a round again faster than it stores one.
+            step = jax.checkpoint(play_round, prevent_cse=False) if FUSES_LOOPS else play_round
+            return jax.lax.scan(step, state, length=TILE_ROUNDS)
 
         state, tiles = jax.lax.scan(play_tile, state, length=length // TILE_ROUNDS)
         return state, jax.tree.map(lambda leaf: leaf.reshape(length, *leaf.shape[2:]), tiles)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -72,23 +73,31 @@ def finished(simulation: Simulation, runs: Trajectory, in_range: jax.Array | boo
         )
     witness = runs.regret["base"][..., -1]
 
-    def guarded(what: str, tree: PyTree) -> PyTree:
-        def guard(leaf: jax.Array) -> jax.Array:
-            spread = jnp.expand_dims(witness, range(witness.ndim, leaf.ndim))
-            return jumping(what, leaf, jnp.broadcast_to(spread, leaf.shape))
+    def guard(what: str, leaf: jax.Array) -> jax.Array:
+        spread = jnp.expand_dims(witness, range(witness.ndim, leaf.ndim))
+        return jumping(what, leaf, jnp.broadcast_to(spread, leaf.shape))
 
-        return jax.tree.map(guard, tree)
+    return map_jumping(guard, runs, simulation, simulation.discontinuous)
 
-    changes, names = {"wins": guarded("win_rate", runs.wins)}, simulation.discontinuous
+
+def map_jumping(
+    function: Callable[[str, Any], Any], runs: Trajectory, simulation: Simulation, names: set[str]
+) -> Trajectory:
+    """Apply `function(what, array)` to the wins, and to all that the predictors `names` yield."""
+
+    def mapped(what: str, tree: PyTree) -> PyTree:
+        return jax.tree.map(functools.partial(function, what), tree)
+
+    changes = {"wins": mapped("win_rate", runs.wins)}
     for field in ("regret", "excess", "age_totals", "before_changes", "weights", "iterates"):
         if named := getattr(runs, field):
             changes[field] = named | {
-                name: guarded(name, named[name]) for name in names & set(named)
+                name: mapped(name, named[name]) for name in names & set(named)
             }
     if "mean_member" in names:
-        changes["members"] = guarded("the members", runs.members)
+        changes["members"] = mapped("the members", runs.members)
         if simulation.swarm.is_steered:
-            changes["mutation_scale"] = guarded("the controller's scale", runs.mutation_scale)
+            changes["mutation_scale"] = mapped("the controller's scale", runs.mutation_scale)
     return dataclasses.replace(runs, **changes)
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, named_parts, part
 from driftswarm.core.errors import StudyError
+from driftswarm.core.sums import spread
 from driftswarm.core.tracing import after, materialised, working_numbers
 from driftswarm.core.validation import Checker, validate
 from driftswarm.learners.erm import ERM
@@ -154,7 +155,11 @@ class Ensemble(Component):
             )
         if self.swarm.selects:
             state = self._selected(state, members, loss)
-        offsets = (1 - mutation.decay) * state.offsets + self.scale(state) * increments
+        kept, scale = (
+            spread(jnp.asarray(factor, float), len(members))[None]
+            for factor in (1 - mutation.decay, self.scale(state))
+        )
+        offsets = kept * state.offsets + scale * increments
         return state._replace(offsets=offsets, round=state.round + 1)
 
     def members(self, state: EnsembleState, *, base: PyTree = None) -> PyTree:

@@ -20,6 +20,7 @@ class Allora(Rule, kind="allora"):
     Kruijssen et al. (2024). That the swarm paper uses this rule is our assumption.
     """
 
+    heavy_tailed_slopes = True  # the log of a loss has a pole wherever a prediction is exact
     smoothing: Scalar = number(0.1, at_least=0, at_most=1)
     epsilon: Scalar = number(0.01, above=0)
     steepness: Scalar = number(3.0, at_least=0)

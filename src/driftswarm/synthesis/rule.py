@@ -24,6 +24,8 @@ class Rule(Component, abc.ABC):
 
     continuous: ClassVar[bool] = True
     """False if weights move in jumps as losses change."""
+    heavy_tailed_slopes: ClassVar[bool] = False
+    """True if derivatives along runs, though right, have no mean."""
 
     @property
     def follows_gradients(self) -> bool:

@@ -13,7 +13,7 @@ from driftswarm.core.component import Number, PyTree, map_numbers, numbers_of, w
 from driftswarm.core.errors import bad_value
 from driftswarm.core.tracing import working_numbers
 from driftswarm.simulation.engine import Recording
-from driftswarm.simulation.simulate import check_run, finished, play, recording_of
+from driftswarm.simulation.simulate import check_run, finished, map_jumping, play, recording_of
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import Trajectory
 from driftswarm.swarm.events import DENSE_ABOVE
@@ -46,7 +46,7 @@ def expectation(
         steps: The number of rounds.
         record: As for `simulate`.
         every: As for `simulate`.
-        differences: More paths to take differences for, as an `fn` with jumps needs.
+        differences: More paths to take differences for, as an `fn` with a threshold needs.
     """
     in_range, recording = check_run(simulation, steps), recording_of(steps, record, every)
     if (
@@ -66,6 +66,8 @@ def expectation(
     # A custom derivative must be handed whatever `fn` closes over.
     runs = _runs.eval_shape(simulation, keys, recording)
     traced, shape = jax.make_jaxpr(jax.vmap(fn), return_shape=True)(runs)
+    if _reads_jumps(traced.jaxpr, runs, simulation):
+        stepped = set(numbers_of(simulation))
 
     def mean(simulation: Simulation, keys: jax.Array, consts: Any, in_range: Any) -> PyTree:
         runs = finished(simulation, _runs(simulation, keys, recording), in_range)
@@ -76,6 +78,17 @@ def expectation(
     differentiable = jax.custom_jvp(mean)
     differentiable.defjvp(functools.partial(_slopes, mean, stepped, steps), symbolic_zeros=True)
     return differentiable(simulation, keys, traced.consts, in_range)
+
+
+def _reads_jumps(jaxpr: Any, runs: Trajectory, simulation: Simulation) -> bool:
+    """Whether a traced function of `runs` uses an output whose derivatives cannot be averaged."""
+    wild = {name for name, rule in simulation.synthesis.items() if rule.heavy_tailed_slopes}
+    calm = jax.tree.map(lambda _: False, runs)
+    marked = map_jumping(lambda *_: True, calm, simulation, simulation.discontinuous | wild)
+    used = {id(variable) for each in jaxpr.eqns for variable in each.invars}
+    used |= set(map(id, jaxpr.outvars))
+    inputs = zip(jaxpr.invars, jax.tree.leaves(marked), strict=True)
+    return any(jumps and id(variable) in used for variable, jumps in inputs)
 
 
 def _jumps(simulation: Simulation, path: str, spec: Number) -> bool:

@@ -184,8 +184,7 @@ def _programs(predictor: str, steps: int) -> tuple[Callable[..., Any], Callable[
 
     def mean(values: dict[str, jax.Array], simulation: Simulation, address: Any) -> Any:
         moved, keys = with_numbers(simulation, values), draws.as_key(draws.words(*address))
-        stepped = list(values) if predictor in simulation.discontinuous else []
-        return expectation(final, moved, keys, steps, every=steps, differences=stepped)
+        return expectation(final, moved, keys, steps, every=steps)
 
     options = cpu_options() if jax.default_backend() == "cpu" else None
     return (

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.core.component import PyTree, Scalar
-from driftswarm.core.sums import MOST_UNROLLED
+from driftswarm.core.sums import MOST_UNROLLED, spread
 from driftswarm.core.tracing import float_limits, materialised
 from driftswarm.models.fits import combined
 from driftswarm.models.linear import Linear
@@ -88,7 +88,7 @@ class QuadraticRisk(PopulationRisk):
         return jnp.square(self.noise)
 
     def profiles(self, base: jax.Array, offsets: jax.Array, reference: jax.Array) -> jax.Array:
-        return materialised(base - reference)[:, None] + offsets
+        return spread(materialised(base - reference), offsets.shape[1]) + offsets
 
     def excess(self, profiles: jax.Array, reference: jax.Array) -> jax.Array:
         # Σ is an AR(1) covariance, so the form is a sum of squares of discounted tail sums of the
@@ -99,11 +99,13 @@ class QuadraticRisk(PopulationRisk):
             tail, squares = sums
             return (error + self.correlation * tail, squares + tail * tail), None
 
-        sums = (profiles[-1], jnp.zeros_like(profiles[-1]))
         if len(profiles) <= MOST_UNROLLED:
-            for feature in reversed(range(len(profiles) - 1)):
-                sums, _ = absorb(sums, profiles[feature])
+            *errors, last = jnp.unstack(profiles)
+            sums = (last, jnp.zeros_like(last))
+            for error in reversed(errors):
+                sums, _ = absorb(sums, error)
         else:
+            sums = (profiles[-1], jnp.zeros_like(profiles[-1]))
             sums, _ = jax.lax.scan(absorb, sums, profiles[:-1], reverse=True, unroll=16)
         tail, squares = sums
         return tail * tail + (1 - self.correlation) * (1 + self.correlation) * squares
