@@ -82,9 +82,9 @@ def _slope_of_spread(length: int, primals: Any, tangents: Any) -> tuple[jax.Arra
     return spread(primals[0], length), jnp.concatenate([pieces[size] for size in sizes], -1)
 
 
-def _slope_of_least(tangent: jax.Array, least: jax.Array, values: jax.Array) -> jax.Array:
-    ties = values == least[..., None]
-    return jnp.where(ties, tangent, 0).sum(-1) / jnp.maximum(sum_last(ties.astype(least.dtype)), 1)
+def _slope_of_least(tangent: jax.Array, _least: jax.Array, values: jax.Array) -> jax.Array:
+    # Not `values == least`: XLA may compute `values` twice, with different rounding.
+    return jnp.take_along_axis(tangent, jnp.argmin(values, -1, keepdims=True), -1)[..., 0]
 
 
 def _slope_of_dot(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:

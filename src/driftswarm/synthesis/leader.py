@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.core.component import Scalar, number
+from driftswarm.core.sums import min_last
 from driftswarm.synthesis.hedge import behind_leader
 from driftswarm.synthesis.rule import LossRule, RoundLoss, inherited, normalise
 
@@ -18,7 +19,7 @@ class Leader(LossRule, kind="leader"):
         return jnp.zeros(members)
 
     def weights(self, state: jax.Array) -> jax.Array:
-        return normalise((state == 0).astype(float))
+        return normalise((state <= min_last(state)).astype(float))
 
     def update(self, state: jax.Array, predictions: jax.Array, loss: RoundLoss) -> jax.Array:
         return behind_leader(self.discount * state + self.losses(state, predictions, loss))
