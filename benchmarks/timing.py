@@ -1,11 +1,16 @@
 """Measuring time and memory, and reporting checks."""
 
-import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Timing(NamedTuple):
@@ -33,13 +38,14 @@ def time_all(contenders: Mapping[str, Callable[[], Any]], repeats: int) -> dict[
 
 def in_a_process(*arguments: str) -> tuple[float, float]:
     """The seconds and peak gigabytes of a fresh Python process with these arguments."""
-    start, command = time.perf_counter(), [sys.executable, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    # A process starts with its parent's peak, so a small one in between does the measuring.
+    start, command = (
+        time.perf_counter(),
+        [sys.executable, "-c", _MEASURE, sys.executable, *arguments],
+    )
+    peak = int(subprocess.check_output(command))
     unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9
+    return time.perf_counter() - start, peak * unit / 1e9
 
 
 def check(passed: bool, claim: str) -> bool:

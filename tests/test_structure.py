@@ -15,6 +15,7 @@ LAYERS = [
     "tuning",
     "study",
     "theory",
+    "streams",
     "report",
 ]
 

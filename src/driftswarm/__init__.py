@@ -7,6 +7,7 @@ from driftswarm.core.component import choice, count, number, part, static
 from driftswarm.core.errors import StudyError
 from driftswarm.learners.bank import Bank
 from driftswarm.learners.erm import ERM
+from driftswarm.learners.filter_swarm import FilterSwarm
 from driftswarm.learners.floor import Floor
 from driftswarm.learners.frozen import Frozen
 from driftswarm.learners.gradient import Optax
@@ -48,8 +49,10 @@ from driftswarm.world.schedule import ScheduledDrift
 
 if TYPE_CHECKING:
     from driftswarm import theory
+    from driftswarm.replaying import replay
     from driftswarm.report import plot
     from driftswarm.running import dry_run, run
+    from driftswarm.streams.result import Replay
     from driftswarm.study.comparison import compare, summary
     from driftswarm.theory.batch import BatchPredictor, batch_report, online_to_batch
 
@@ -73,6 +76,7 @@ __all__ = [
     "Ensemble",
     "EnsembleState",
     "Environment",
+    "FilterSwarm",
     "FixedShare",
     "Floor",
     "Forecast",
@@ -100,6 +104,7 @@ __all__ = [
     "PoissonDrift",
     "Regret",
     "RenewalDrift",
+    "Replay",
     "Resample",
     "Rule",
     "ScheduledDrift",
@@ -130,6 +135,7 @@ __all__ = [
     "part",
     "plot",
     "replace",
+    "replay",
     "run",
     "run_key",
     "simulate",
@@ -143,6 +149,8 @@ __all__ = [
 _LAZY = {
     "compare": "study.comparison",
     "summary": "study.comparison",
+    "replay": "replaying",
+    "Replay": "streams.result",
     "run": "running",
     "dry_run": "running",
     **dict.fromkeys(("BatchPredictor", "batch_report", "online_to_batch"), "theory.batch"),

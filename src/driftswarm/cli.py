@@ -14,6 +14,7 @@ from driftswarm.core.errors import StudyError
 from driftswarm.study.compilation_cache import cache_compiled_code
 from driftswarm.study.files import built_in_text, load_study
 
+_DATA_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq")
 app = typer.Typer(
     help="Monte Carlo regret studies of a mutating swarm under drift.",
     add_completion=False,
@@ -102,11 +103,69 @@ def verify(
     raise typer.Exit(0 if all(claim.holds for claim in found) else 1)
 
 
+@app.command()
+def replay(
+    data: Annotated[
+        Path | None,
+        typer.Argument(help="A CSV, TSV, gzip or Parquet file. Without one, a generated stream."),
+    ] = None,
+    target: Annotated[str | None, typer.Option(help="The column to predict.")] = None,
+    features: Annotated[
+        list[str] | None, typer.Option(help="The columns to use. By default, all numeric ones.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("replay"),
+    lags: Annotated[int, typer.Option(help="How many past targets to add as features.")] = 0,
+    delay: Annotated[int, typer.Option(help="How many rows late each target is known.")] = 0,
+    forecast: Annotated[str | None, typer.Option(help="A column of your own forecasts.")] = None,
+    missing: Annotated[list[str] | None, typer.Option(help="Codes for a missing value.")] = None,
+    warm_up: Annotated[float, typer.Option(help="The share of rows that goes unscored.")] = 0.1,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")] = None,
+    encoding: Annotated[str, typer.Option(help="That of a text file.")] = "utf-8",
+) -> None:
+    """Ask whether a swarm would help on your own stream. Rows run from oldest to newest."""
+    if data is not None and target is None:
+        raise StudyError("--target is missing. Name the column to predict.")
+
+    from driftswarm import replaying
+    from driftswarm.streams.example import CHANGE_POINTS, example_stream
+
+    if data is None:
+        rows = ", ".join(map(str, CHANGE_POINTS))
+        typer.echo(f"No file was given, so this is a generated stream that jumps at rows {rows}.\n")
+    cache_compiled_code()
+    found = replaying.replay(
+        example_stream() if data is None else data,
+        "y" if target is None else target,
+        features,
+        lags=lags,
+        delay=delay,
+        forecast=forecast,
+        missing=missing or (),
+        warm_up=warm_up,
+        decimal=decimal,
+        encoding=encoding,
+        out=out,
+        progress=True,
+    )
+    typer.echo(f"{found}\n\nReport: {out / 'report.html'}")
+
+
+def _one_value_each(arguments: list[str]) -> list[str]:
+    """`--features a b` as `--features a --features b`, the only form that Click takes."""
+    spelled: list[str] = []
+    for argument in arguments:
+        listing = spelled[-2:-1] in (["--features"], ["--missing"])
+        is_data = Path(argument).suffix.lower() in _DATA_SUFFIXES
+        more = listing and not argument.startswith("--") and not is_data
+        spelled += [spelled[-2], argument] if more else [argument]
+    return spelled
+
+
 def main() -> None:
     """Run the command. Bad input exits 2, and a failure to write exits 1, with no traceback."""
     warnings.formatwarning = lambda message, *_args, **_kwargs: f"Note: {message}\n"
     try:
-        app(prog_name="driftswarm")
+        app(_one_value_each(sys.argv[1:]), prog_name="driftswarm")
     except (StudyError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, StudyError) else 1)

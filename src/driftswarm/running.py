@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import xarray as xr
-from rich import progress as bars
-from rich.console import Console
 
 from driftswarm.core.errors import StudyError
 from driftswarm.core.validation import validate
+from driftswarm.report.terminal import progress_bar
 from driftswarm.study import cluster
 from driftswarm.study.checkpoints import Checkpoints
 from driftswarm.study.costs import Costs, estimate_costs
-from driftswarm.study.execution import Job, Played
+from driftswarm.study.execution import Job
 from driftswarm.study.folder import Folder
 from driftswarm.study.results import outcome_of
 from driftswarm.study.study import Study
@@ -49,7 +48,7 @@ def run(
     with _job(study, devices, scheduler) as job:
         if out is not None:
             return _run_into(Folder(out), job, progress)
-        with _progress_bar(progress) as played:
+        with progress_bar(progress) as played:
             return job.compute(played)
 
 
@@ -94,20 +93,9 @@ def _run_into(folder: Folder, job: Job, progress: bool) -> xr.Dataset:
         results, finished = inspect()
         if results is None or not finished:
             checkpoints.begin()
-            with _progress_bar(progress) as played:
+            with progress_bar(progress) as played:
                 results = job.compute(played, checkpoints, results)
             folder.store(results, names)
         checkpoints.clear()
         folder.write(render(results))
     return results
-
-
-@contextlib.contextmanager
-def _progress_bar(shown: bool) -> Iterator[Played]:
-    columns = ("{task.description}", bars.BarColumn(), bars.TaskProgressColumn())
-    clocks = (bars.TimeElapsedColumn(), "elapsed,", bars.TimeRemainingColumn(), "left")
-    with bars.Progress(*columns, *clocks, console=Console(stderr=True), disable=not shown) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda done, total: bar.update(
-            task, completed=done, total=total, description="Running" if done else "Compiling"
-        )

@@ -38,6 +38,7 @@ class Count:
 
     at_least: int
     at_most: int
+    optional: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +88,7 @@ def number(default: Any = dataclasses.MISSING, **limits: Any) -> Any:
 
 def count(default: Any = dataclasses.MISSING, *, at_least: int = 1, at_most: int = 10**9) -> Any:
     """Declare a whole-number field. Each distinct value compiles its own program."""
-    spec = Count(at_least, at_most)
+    spec = Count(at_least, at_most, optional=default is None)
     return dataclasses.field(default=default, metadata={"spec": spec, "static": True})
 
 

@@ -57,7 +57,7 @@ def check_field(checker: Checker, name: str, value: Any, spec: Spec | None) -> N
     match spec:
         case Number() if not (value is None and spec.optional):
             _check_number(checker, name, value, spec)
-        case Count(at_least, at_most):
+        case Count(at_least, at_most, optional) if not (value is None and optional):
             wanted = f"a whole number from {at_least:,} to {at_most:,}"
             traced = isinstance(value, jax.core.Tracer)
             checker.require(not traced, name, "<traced>", "fixes a shape. Pass a Python int.")

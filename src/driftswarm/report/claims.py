@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from driftswarm.report.files import TEMPLATES, save_figure
-from driftswarm.report.plot import COLOURS
+from driftswarm.report.style import COLOURS
 from driftswarm.theory.claims import FALSE_ALARM_PER_CHECK, STANDARD_ERRORS, Check, Claim, Panel
 
 PAGE = "claims.html"

@@ -8,17 +8,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jinja2
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
 from driftswarm.report import plot, wording
+from driftswarm.report.style import FIGURE_SIZE
 from driftswarm.report.verdict import verdict
 from driftswarm.study.comparison import summary
 
 PAGE, TABLE = "report.html", "summary.csv"
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("driftswarm", "report"), autoescape=True)
 _BANDS = " Bands and bars are 95% intervals."
-_FORMATS: dict[str, dict[str, Any]] = {
+FORMATS: dict[str, dict[str, Any]] = {
     "png": {"dpi": 200},
     "pdf": {"metadata": {"CreationDate": None}},  # so that redrawing gives the same bytes
 }
@@ -63,15 +65,15 @@ def file_names(described: Mapping[str, Any]) -> list[str]:
     return [
         TABLE,
         PAGE,
-        *(f"{chart.name}.{form}" for chart in charts(described) for form in _FORMATS),
+        *(f"{chart.name}.{form}" for chart in charts(described) for form in FORMATS),
     ]
 
 
 def render(results: xr.Dataset) -> dict[str, bytes]:
     """Each file's name and content."""
-    files, figures = {TABLE: _table(results)}, []
+    files, figures = {TABLE: as_csv(summary(results))}, []
     for chart in charts(results.attrs):
-        figure = Figure(figsize=plot.FIGURE_SIZE, layout="constrained")
+        figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
         chart.draw(results, ax=figure.add_subplot())
         figures.append((chart.caption, save_figure(figure, chart.name, files)))
 
@@ -90,14 +92,18 @@ def render(results: xr.Dataset) -> dict[str, bytes]:
 
 def save_figure(figure: Figure, name: str, files: dict[str, bytes]) -> str:
     """Add the figure to `files` in each format, and return its PNG in base 64, for a page."""
-    for form, options in _FORMATS.items():
+    for form, options in FORMATS.items():
         buffer = io.BytesIO()
         figure.savefig(buffer, format=form, **options)
         files[f"{name}.{form}"] = buffer.getvalue()
     return base64.b64encode(files[f"{name}.png"]).decode()
 
 
-def _table(results: xr.Dataset) -> bytes:
-    # A spreadsheet would run a name that starts like a formula.
-    table = summary(results).replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
-    return table.to_csv(index=False, lineterminator="\n").encode()
+def as_csv(table: pd.DataFrame) -> bytes:
+    """The table, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    text = table.select_dtypes(exclude=["number", "bool"]).replace(
+        r"^(\s*[=+\-@])", r"'\1", regex=True
+    )
+    buffer = io.BytesIO()
+    table.assign(**dict(text)).to_csv(buffer, index=False, lineterminator="\n")
+    return buffer.getvalue()

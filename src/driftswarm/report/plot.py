@@ -16,15 +16,23 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from driftswarm.core.errors import StudyError, bad_value, suggest
+from driftswarm.report.stream_figures import advantage, coefficients, loss
+from driftswarm.report.style import COLOURS, axes_for, literal, tidy
 from driftswarm.report.wording import point_name, value_name
 from driftswarm.study.comparison import critical_value, estimate
 from driftswarm.study.results import has_mean, sweep_axes
 
-__all__ = ["controller", "heatmap", "recovery", "regret", "sweep"]
+__all__ = [
+    "advantage",
+    "coefficients",
+    "controller",
+    "heatmap",
+    "loss",
+    "recovery",
+    "regret",
+    "sweep",
+]
 
-FIGURE_SIZE = (7.2, 4.2)
-# Okabe and Ito's palette, which readers with colour blindness can tell apart.
-COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
 _MEMBER_COLOURS = {"base": "#000000", "mean_member": "#AAAAAA", "best_member": "#666666"}
 _AXIS_CHARACTERS = 52
 _MOST_TICKS = 10
@@ -41,7 +49,7 @@ class Band(NamedTuple):
 
 def regret(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Cumulative regret over time."""
-    point, ax = _at_middle(results), _axes(ax)
+    point, ax = _at_middle(results), axes_for(ax)
     if has_mean(point):
         band = _band(point, "regret")
     else:
@@ -62,7 +70,7 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
     if axis is not None and axis not in axes:
         raise bad_value("axis", axis, f"is not swept. {suggest(axis, axes)}")
     axis = axis or axes[0]
-    line, ax = _at_middle(results, but=[axis]).isel(time=-1), _axes(ax)
+    line, ax = _at_middle(results, but=[axis]).isel(time=-1), axes_for(ax)
     numeric = line[axis].dtype.kind in "fiu"
     line = line.sortby(axis) if numeric else line
     x = line[axis].values if numeric else np.arange(line.sizes[axis])
@@ -72,7 +80,7 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
     )
     if not numeric:
         room = max(8, _AXIS_CHARACTERS // len(x))
-        labels = [_literal(textwrap.fill(value_name(label), room)) for label in line[axis].values]
+        labels = [literal(textwrap.fill(value_name(label), room)) for label in line[axis].values]
         ax.set_xticks(x, labels, rotation=90 if len(x) > 6 else 0, fontsize="small")
         ax.set_xlim(-0.5, len(x) - 0.5)
     elif x[0] >= 0 and x[-1] >= _WIDE_RANGE * (least := min(x[x > 0], default=np.inf)):
@@ -81,7 +89,7 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
         else:
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
     ax.set(
-        xlabel=_literal(axis),
+        xlabel=literal(axis),
         ylabel=f"{line.attrs['statistic'].title()} regret after round {int(line['time']):,}",
     )
     return ax
@@ -103,19 +111,22 @@ def heatmap(
     if predictor not in names:
         raise bad_value("predictor", predictor, f"is unknown. {suggest(predictor, names)}")
     plane = plane.sel(predictor=predictor)
-    plane, ax = plane.sortby([a for a in axes if plane[a].dtype.kind in "fiu"] or "time"), _axes(ax)
+    plane, ax = (
+        plane.sortby([a for a in axes if plane[a].dtype.kind in "fiu"] or "time"),
+        axes_for(ax),
+    )
     values = estimate(plane, plane["final_regret"])["value"].transpose(*axes[::-1]).values
     shown = np.ma.masked_invalid(values)
     scale = "log" if shown.count() and shown.max() > 4 * shown.min() > 0 else "linear"
     image = ax.imshow(shown, "viridis_r", scale, aspect="auto", origin="lower")
     mark = " (hindsight)" if plane["hindsight"].any() else ""
-    label = f"{plane.attrs['statistic'].title()} final regret of {_literal(predictor)}{mark}"
+    label = f"{plane.attrs['statistic'].title()} final regret of {literal(predictor)}{mark}"
     ax.figure.colorbar(image, ax=ax, label=label)
     for side, path in zip((ax.xaxis, ax.yaxis), axes, strict=True):
         ticks = range(0, plane.sizes[path], -(-plane.sizes[path] // _MOST_TICKS))
-        labels = [_literal(value_name(value, 3)) for value in plane[path].values[ticks].tolist()]
+        labels = [literal(value_name(value, 3)) for value in plane[path].values[ticks].tolist()]
         side.set_ticks(ticks, labels)
-        side.set_label_text(_literal(path))
+        side.set_label_text(literal(path))
     for (row, column), value in np.ndenumerate(values) if max(values.shape) <= _MOST_TICKS else ():
         finite = np.isfinite(value)
         colour = "white" if finite and float(np.asarray(image.norm(value))) > 0.45 else "black"
@@ -127,7 +138,7 @@ def heatmap(
 
 def recovery(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Mean excess risk against the number of rounds since the latest change point."""
-    point, ax = _at_middle(results), _axes(ax)
+    point, ax = _at_middle(results), axes_for(ax)
     ax.set(xlabel="Rounds since the change point", ylabel="Excess risk per round")
     # Ages that few segments reach would show only noise.
     counts = point["age_count"]
@@ -146,32 +157,24 @@ def controller(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     axes = sweep_axes(results)
     steered = [axis for axis in axes if axis.startswith("swarm.controller")]
     along = [*steered, *axes][:1]
-    lines, ax = _at_middle(results, but=along), _axes(ax)
+    lines, ax = _at_middle(results, but=along), axes_for(ax)
     points = [lines.isel({along[0]: n}) for n in range(lines.sizes[along[0]])] if along else [lines]
     for point, colour in zip(points, COLOURS, strict=False):
         mean, low, high = _band(point, "mutation_variance")
-        label = _literal(point_name({axis: point[axis].item() for axis in along}))
+        label = literal(point_name({axis: point[axis].item() for axis in along}))
         ax.plot(point["time"], mean, color=colour, linewidth=1.6, label=label)
         ax.fill_between(point["time"], low, high, color=colour, alpha=0.2, linewidth=0)
     if along:
         ax.legend(frameon=False, fontsize="small")
     _scale_y(ax, lines["mutation_variance"])
     ax.set(xlabel="Round", ylabel="Mean variance of a mutant's step, μσ²")
-    _tidy(ax, lines)
+    tidy(ax, _held(lines))
     return ax
 
 
 def _band(results: xr.Dataset, name: str) -> Band:
     reach = critical_value(results.sizes["run"]) * results[f"{name}_se"]
     return Band(results[name], results[name] - reach, results[name] + reach)
-
-
-def _axes(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot  # noqa: PLC0415  (it picks a backend, which a report must not)
-
-    return pyplot.figure(figsize=FIGURE_SIZE, layout="constrained").add_subplot()
 
 
 def _at_middle(results: xr.Dataset, but: Sequence[str] = ()) -> xr.Dataset:
@@ -219,17 +222,11 @@ def _draw(
             lines += ax.plot(dodged, mean, **style)
         mark = " (hindsight)" if hindsight.all() else " (hindsight at some)" * int(hindsight.any())
         diverged = ", diverged" if results["diverged"].sel(predictor=name).any() else ""
-        labels.append(_literal(name) + mark + diverged)
+        labels.append(literal(name) + mark + diverged)
         lines[-1].set_label(labels[-1])
     ax.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     _scale_y(ax, band.value)
-    _tidy(ax, results)
-
-
-def _tidy(ax: Axes, results: xr.Dataset) -> None:
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(alpha=0.25, linewidth=0.5)
-    ax.set_title(_held(results), loc="left", fontsize="medium")
+    tidy(ax, _held(results))
 
 
 def _held(results: xr.Dataset) -> str:
@@ -239,7 +236,7 @@ def _held(results: xr.Dataset) -> str:
         for path in swept
         if path in results.coords and not results[path].ndim
     }
-    return _literal(textwrap.fill(point_name(held), 70))
+    return literal(textwrap.fill(point_name(held), 70))
 
 
 def _scale_y(ax: Axes, values: xr.DataArray) -> None:
@@ -249,8 +246,3 @@ def _scale_y(ax: Axes, values: xr.DataArray) -> None:
         ax.set_ylim(shown.min() / 2, shown.max() * 1.4)
     elif not (shown < 0).any():
         ax.set_ylim(bottom=0)
-
-
-def _literal(text: str) -> str:
-    """Matplotlib would read text between dollar signs as mathematics."""
-    return text.replace("$", r"\$")

@@ -1,9 +1,12 @@
-"""The summary as the command line prints it."""
+"""What the command line shows: progress, and the summary."""
 
+import contextlib
 import sys
 import textwrap
+from collections.abc import Callable, Iterator
 
 import xarray as xr
+from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
@@ -36,3 +39,15 @@ def print_summary(results: xr.Dataset) -> None:
     console.print(f"\n{textwrap.fill(HINDSIGHT_NOTE, 100)}\n")
     for sentence in verdict(results):
         console.print(sentence, style="bold")
+
+
+@contextlib.contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[int, int], None]]:
+    """A bar on standard error, and a function that hears how much is done out of how much."""
+    columns = ("{task.description}", bars.BarColumn(), bars.TaskProgressColumn())
+    clocks = (bars.TimeElapsedColumn(), "elapsed,", bars.TimeRemainingColumn(), "left")
+    with bars.Progress(*columns, *clocks, console=Console(stderr=True), disable=not shown) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda done, total: bar.update(
+            task, completed=done, total=total, description="Running" if done else "Compiling"
+        )

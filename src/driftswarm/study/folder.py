@@ -21,12 +21,13 @@ ELSEWHERE = "Choose another output folder."
 
 
 class Folder:
-    """A folder that holds one study's results, and the files that are drawn from them."""
+    """A folder that holds one study's or replay's results, and the files that are drawn from them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.own = self.path / ".driftswarm"
         self._digests = self.own / "written.json"
+        self._replay = self.own / "replay"
 
     def load(self) -> xr.Dataset:
         """The stored results."""
@@ -49,10 +50,10 @@ class Folder:
         self, described: dict[str, str], runs: int, names: Iterable[str]
     ) -> xr.Dataset | None:
         """Any results here of the `described` study. Refuse to lose other runs, or a file."""
+        if self._replay.exists():
+            raise StudyError(f"{self.path} holds a replay. {ELSEWHERE}")
         if not os.path.lexists(self.path / RESULTS):
-            for name in names:
-                if self._is_users(name):
-                    raise StudyError(f"{self.path / name} would be overwritten. {ELSEWHERE}")
+            self._check_free(names)
             return None
         results = self.load()
         if found := difference(results.attrs, described):
@@ -63,6 +64,23 @@ class Folder:
                 f"{self.path}. {ELSEWHERE}"
             )
         return results
+
+    def check_replay(self, identity: str, names: Iterable[str]) -> None:
+        """Refuse to write a replay's files `names` over anything but those of the same replay."""
+        if os.path.lexists(self.path / RESULTS) or any(self.own.glob("blocks-*")):
+            raise StudyError(f"{self.path} holds a study. {ELSEWHERE}")
+        if not self._replay.exists():
+            self._check_free(names)
+        elif self._replay.read_bytes() != identity.encode():
+            raise StudyError(f"{self.path} holds a replay of other data or settings. {ELSEWHERE}")
+
+    def mark_replay(self, identity: str) -> None:
+        """Record which replay the folder holds."""
+        self.replace(self._replay, identity.encode())
+
+    def _check_free(self, names: Iterable[str]) -> None:
+        for name in filter(self._is_users, names):
+            raise StudyError(f"{self.path / name} would be overwritten. {ELSEWHERE}")
 
     def is_drawn(self, names: Iterable[str]) -> bool:
         """Whether the files called `names` are all here."""

@@ -1,0 +1,67 @@
+"""The figures of a replay, each drawn on the caller's own axes if given."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from driftswarm.report.style import COLOURS, axes_for, literal, tidy
+from driftswarm.streams.result import Replay
+
+_POINTS, _WINDOWS, _MOST_PATHS = 1000, 40, 8
+
+
+def loss(replay: Replay, ax: Axes | None = None) -> Axes:
+    """Each predictor's mean squared error over successive stretches of the scored rows."""
+    losses, ax = _losses(replay), axes_for(ax)
+    window = np.arange(len(losses)) * min(_WINDOWS, len(losses) // 5) // len(losses)
+    means = losses.reset_index().groupby(window).mean().set_index("row")
+    _lines(ax, means, replay)
+    ax.set(ylabel="Mean squared error", yscale="log" if (means > 0).all(axis=None) else "linear")
+    return ax
+
+
+def advantage(replay: Replay, ax: Axes | None = None) -> Axes:
+    """The loss saved so far against the best baseline. Predictors far behind leave the frame."""
+    losses, baseline, ax = _losses(replay), replay.verdict.baseline, axes_for(ax)
+    saved = losses.rsub(losses[baseline], axis=0).cumsum().iloc[:: -(-len(losses) // _POINTS)]
+    _lines(ax, saved, replay)
+    near = saved[[baseline, replay.verdict.swarm, "auto"]].to_numpy()
+    if room := 0.3 * np.ptp(near):
+        ax.set_ylim(near.min() - room, near.max() + room)
+    ax.set(ylabel=f"Summed squared error below {baseline}'s")
+    return ax
+
+
+def coefficients(replay: Replay, ax: Axes | None = None) -> Axes:
+    """The filter swarm's largest slopes over the scored rows, with the likely change points."""
+    first, ax = _losses(replay).index[0], axes_for(ax)
+    paths = (replay.coefficients * replay.spreads).loc[first:]
+    largest = np.sort(np.argsort(-paths.abs().median().to_numpy())[:_MOST_PATHS])
+    _lines(ax, paths.iloc[:, largest], replay)
+    if paths.size and (
+        room := 0.3 * np.ptp(ends := np.quantile(paths.iloc[:, largest], [0.002, 0.998]))
+    ):
+        ax.set_ylim(ends[0] - room, ends[1] + room)
+    ax.set(ylabel="Slope, per standard deviation of the feature")
+    return ax
+
+
+def _losses(replay: Replay) -> pd.DataFrame:
+    scored = replay.predictions.query("scored").set_index("row")
+    return scored[replay.summary["predictor"]].sub(scored["target"], axis=0) ** 2
+
+
+def _lines(ax: Axes, table: pd.DataFrame, replay: Replay) -> None:
+    lines = [
+        ax.plot(table.index, values, color=COLOURS[place % len(COLOURS)], linewidth=1.3)[0]
+        for place, values in enumerate(table.to_numpy().T)
+    ]
+    marks = [
+        ax.axvline(row, color="grey", linestyle=":", linewidth=1) for row in replay.change_points
+    ]
+    labels = [*(literal(name[:30]) for name in table.columns), *["likely change"][: len(marks)]]
+    ax.legend(
+        [*lines, *marks[:1]], labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
+    ax.set(xlabel="Row")
+    tidy(ax)

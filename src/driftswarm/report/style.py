@@ -1,0 +1,28 @@
+"""What every figure shares."""
+
+from matplotlib.axes import Axes
+
+FIGURE_SIZE = (7.2, 4.2)
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
+
+
+def axes_for(ax: Axes | None) -> Axes:
+    """The caller's axes, or new ones."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # noqa: PLC0415  (it picks a backend, which a report must not)
+
+    return pyplot.figure(figsize=FIGURE_SIZE, layout="constrained").add_subplot()
+
+
+def tidy(ax: Axes, title: str = "") -> None:
+    """The look that all figures share."""
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(alpha=0.25, linewidth=0.5)
+    ax.set_title(title, loc="left", fontsize="medium")
+
+
+def literal(text: str) -> str:
+    """Matplotlib would read text between dollar signs as mathematics."""
+    return text.replace("$", r"\$")

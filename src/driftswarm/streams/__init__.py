@@ -1,0 +1,1 @@
+"""Real streams: reading them, replaying them, and the verdict."""

@@ -1,0 +1,166 @@
+"""The learners that a stream is replayed through. Each gives its fit after every row.
+
+A fit is an intercept and a slope for each feature. All three tuned families pick their settings
+the same way: online, by ML-Poly on their squared one-step errors.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.core.component import PyTree
+from driftswarm.core.tracing import working_numbers
+from driftswarm.learners.filter_swarm import FilterSwarm, FilterSwarmState, likeliest
+from driftswarm.learners.normal_equations import ridge_fit
+from driftswarm.streams.mixing import MIXER, mixing
+from driftswarm.streams.scaling import Scaling
+from driftswarm.swarm.controller import Adaptive
+from driftswarm.swarm.ensemble import Ensemble
+from driftswarm.swarm.events import TILE_ROUNDS
+from driftswarm.swarm.swarm import Mutation, Swarm
+
+Fits = dict[str, jax.Array]
+_FILTERS = FilterSwarm()
+_DISCOUNTS = np.array([1.0, *(1 - 0.5 ** np.arange(12, 0, -1))])  # the first is the base's
+_BASE_RIDGE, _FORGETTING_RIDGE = 1e-6, 0.3
+_ENSEMBLE = Ensemble(
+    learner=None,
+    swarm=Swarm(size=128, mutation=Mutation(rate=0.1, scale=0.01), controller=Adaptive()),
+)
+
+
+class Moments(NamedTuple):
+    """For each discount: the total weight, and the weighted means and co-moments of (x, y)."""
+
+    weight: jax.Array
+    mean: jax.Array
+    products: jax.Array
+
+    def including(self, row: jax.Array) -> "Moments":
+        """After one more row."""
+        kept, apart = _DISCOUNTS * self.weight, row[None] - self.mean
+        outer = apart[:, :, None] * (apart * (kept / (kept + 1))[:, None])[:, None]
+        products = _DISCOUNTS[:, None, None] * self.products + outer
+        return Moments(kept + 1, self.mean + apart / (kept + 1)[:, None], products)
+
+    def fits(self, gains: jax.Array) -> jax.Array:
+        """A row for each discount. Where recent rows say little, a slope falls back on the base's."""
+
+        def slopes(products: jax.Array, ridge: float, centre: jax.Array) -> jax.Array:
+            gram = products[:-1, :-1]
+            moment = products[-1, :-1] - jnp.sum(gram * centre[None], 1)
+            scaled = jnp.vstack([gram * gains[:, None], moment]) * gains[None]
+            return centre + gains * ridge_fit(scaled.ravel(), ridge)
+
+        base = slopes(self.products[0], _BASE_RIDGE, jnp.zeros_like(gains))
+        others = jax.vmap(slopes, (0, None, None))(self.products[1:], _FORGETTING_RIDGE, base)
+        every = jnp.vstack([base, others])
+        intercepts = self.mean[:, -1] - jnp.sum(every * self.mean[:, :-1], 1)
+        return jnp.hstack([intercepts[:, None], every])
+
+
+class Tuner(NamedTuple):
+    """The weights on a family's settings, and each setting's latest fit."""
+
+    state: PyTree
+    fits: jax.Array
+
+    @staticmethod
+    def fresh(settings: int, features: int) -> "Tuner":
+        """Before any row."""
+        return Tuner(MIXER.init(settings), jnp.zeros((settings, features + 1)))
+
+
+def start_least_squares(features: int) -> PyTree:
+    """The state of `base`, `forgetting` and `swarm` before any row."""
+    count, size = len(_DISCOUNTS), features + 1
+    moments = Moments(jnp.zeros(count), jnp.zeros((count, size)), jnp.zeros((count, size, size)))
+    swarm = _ENSEMBLE.init(jax.random.key(0), jnp.zeros(size))
+    return Scaling.empty(features), moments, Tuner.fresh(count, features), swarm
+
+
+def play_least_squares(
+    state: PyTree, x: jax.Array, y: jax.Array, ends: jax.Array
+) -> tuple[PyTree, Fits]:
+    """Learn from a whole number of tiles of rows, whose predictions lie between `ends`."""
+    scaling, moments, tuner, swarm = state
+
+    def accumulate(carry: PyTree, row: jax.Array) -> tuple[PyTree, PyTree]:
+        carry = carry[0].including(row[:-1]), carry[1].including(row)
+        return carry, carry
+
+    (scaling, moments), (scalings, sums) = jax.lax.scan(
+        accumulate, (scaling, moments), jnp.column_stack([x, y])
+    )
+    fits = jax.vmap(lambda sums, scaling: sums.fits(scaling.gains))(sums, scalings)
+    base = jnp.concatenate([tuner.fits[:1], fits[:-1, 0]])
+    errors = y - jnp.clip(base[:, 0] + jnp.sum(base[:, 1:] * x, 1), ends[:, 0], ends[:, 1])
+    swarm, moves = _play_swarm(swarm, jax.vmap(Scaling.standardised)(scalings, x), errors)
+    tuner, forgetting = _tuned(tuner, fits, x, y, ends)
+    return (scaling, moments, tuner, swarm), {
+        "base": fits[:, 0],
+        "forgetting": forgetting,
+        "swarm": fits[:, 0] + jax.vmap(Scaling.unstandardised)(scalings, moves),
+    }
+
+
+def start_filters(features: int) -> PyTree:
+    """The state of `kalman` and `filter_swarm` before any row."""
+    filters = _FILTERS.init(jnp.zeros(features + 1))
+    tuners = {name: Tuner.fresh(len(fits), features) for name, fits in _settings(filters).items()}
+    return (Scaling.empty(features), jnp.zeros(features + 1, bool), filters), tuners
+
+
+def play_filters(state: PyTree, x: jax.Array, y: jax.Array, ends: jax.Array) -> tuple[PyTree, Fits]:
+    """Learn from some rows, whose predictions lie between `ends`."""
+
+    def step(state: PyTree, row: tuple[jax.Array, jax.Array]) -> tuple[PyTree, Fits]:
+        (scaling, known, filters), (x, y) = state, row
+        scaling = scaling.including(x)
+        moving = jnp.append(True, scaling.gains > 0)
+        jump, new = (scaling.covariance(each / len(moving)) for each in (moving, moving & ~known))
+        filters = _FILTERS.step(filters, jnp.append(1.0, x), y, jump, new)
+        return (scaling, moving, filters), _settings(filters)
+
+    inner, settings = jax.lax.scan(step, state[0], (x, y))
+    tuned = {name: _tuned(state[1][name], fits, x, y, ends) for name, fits in settings.items()}
+    tuners, fits = ({name: pair[side] for name, pair in tuned.items()} for side in (0, 1))
+    return (inner, tuners), fits
+
+
+def _settings(filters: FilterSwarmState) -> Fits:
+    """The fit of each of a family's settings, and their mean by likelihood."""
+    families = {"kalman": filters.groups[1:], "filter_swarm": filters.groups}
+    return {
+        name: jnp.vstack([likeliest(groups), *(each.fits.T for each in groups)])
+        for name, groups in families.items()
+    }
+
+
+def _tuned(
+    tuner: Tuner, fits: jax.Array, x: jax.Array, y: jax.Array, ends: jax.Array
+) -> tuple[Tuner, jax.Array]:
+    """The weighted mean of `fits`, which are (row, setting, coefficient), after each row."""
+    before = jnp.concatenate([tuner.fits[None], fits[:-1]])
+    predictions = before[..., 0] + jnp.sum(before[..., 1:] * x[:, None], -1)
+    state, weights = mixing(MIXER, tuner.state, jnp.clip(predictions, ends[:, :1], ends[:, 1:]), y)
+    return Tuner(state, fits[-1]), jnp.sum(weights[..., None] * fits, 1)
+
+
+def _play_swarm(state: PyTree, inputs: jax.Array, errors: jax.Array) -> tuple[PyTree, jax.Array]:
+    """The mutants model the base's errors, which is the same as being offsets from it."""
+    ensemble, origin = working_numbers(_ENSEMBLE), jnp.zeros(inputs.shape[1])
+    events = ensemble.events(state.key_data, len(origin))
+
+    def step(state: PyTree, row: tuple[jax.Array, ...]) -> tuple[PyTree, jax.Array]:
+        state = ensemble.update(state, row[0], row[1], base=origin, increments=row[2])
+        return state, jnp.sum(state.offsets * ensemble.weights(state)["auto"][None], 1)
+
+    def tile(state: PyTree, rows: tuple[jax.Array, ...]) -> tuple[PyTree, jax.Array]:
+        return jax.lax.scan(step, state, (*rows, events.after(state.round, TILE_ROUNDS)))
+
+    tiles = inputs.reshape(-1, TILE_ROUNDS, len(origin)), errors.reshape(-1, TILE_ROUNDS)
+    state, moves = jax.lax.scan(tile, state, tiles)
+    return state, moves.reshape(inputs.shape)

@@ -1,0 +1,124 @@
+"""A replayed stream: its tables and its verdict."""
+
+import dataclasses
+import math
+import textwrap
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from driftswarm.core.errors import StudyError
+from driftswarm.streams.playing import SWARMS, lagged, play
+from driftswarm.streams.stream import MOST_FEATURES, Stream
+from driftswarm.streams.verdict import Verdict, effect, judge, likely_changes
+
+_FEWEST_ROWS = 10
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Replay:
+    """What `replay` found. Rows count from 1. Printing it gives the table and the verdict."""
+
+    target: str
+    features: list[str]
+    verdict: Verdict
+    summary: pd.DataFrame
+    """For each predictor, its mean squared error, and its gain on the best baseline."""
+    predictions: pd.DataFrame
+    """For each row: the target, whether it is scored, and each predictor's forecast."""
+    coefficients: pd.DataFrame
+    """The filter swarm's slope on each feature, at up to 2,000 rows."""
+    spreads: list[float]
+    """Each feature's standard deviation, which puts the slopes on one scale."""
+    change_points: list[int]
+    """The rows at which the fit most clearly stepped, found in hindsight."""
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        table = self.table().to_string(index=False)
+        sentences = [*self.notes, "", *str(self.verdict).split("\n")]
+        return "\n".join([table, "", *(textwrap.fill(each, 100) for each in sentences)])
+
+    def table(self) -> pd.DataFrame:
+        """The summary, in words."""
+        rows, shown = self.summary, "{:+.1%}".format
+        ends = zip(rows["gain_low"], rows["gain_high"], strict=True)
+        return rows[["predictor", "role"]].assign(
+            **{
+                "mean squared error": rows["loss"].map("{:.4g}".format),
+                "share of base": rows["share_of_base"].map("{:.3g}".format),
+                f"gain on {self.verdict.baseline}": rows["gain"].map(shown),
+                "95% interval": [
+                    f"{shown(low)} to {shown(high)}" if high > low else "" for low, high in ends
+                ],
+            }
+        )
+
+
+def replayed(
+    stream: Stream, lags: int, delay: int, warm_up: float, played: Callable[[int, int], None]
+) -> Replay:
+    """Play `stream` and judge it. `played` hears of more work done, and of how much there is."""
+    names = [*stream.features, *(f"{stream.target}, lag {lag}" for lag in range(1, lags + 1))]
+    if len(names) > MOST_FEATURES:
+        raise StudyError(
+            f"With the lags, {len(names)} features are past the limit of {MOST_FEATURES}."
+        )
+    y, given = stream.y, [] if stream.forecast is None else [stream.forecast]
+    x = np.column_stack([stream.x, *(lagged(y, lag, delay) for lag in range(1, lags + 1))])
+    complete = ~np.isnan(np.column_stack([x, y, *given])).any(1)
+    rows = np.flatnonzero(complete)
+    scored = complete & (np.cumsum(complete) > math.floor(warm_up * len(rows)))
+    scored &= np.arange(len(y)) > rows[:1].sum() + delay
+    if scored.sum() < _FEWEST_ROWS:
+        raise StudyError(
+            f"Only {scored.sum()} of {len(y):,} rows can be scored, after the warm-up, any delay and "
+            f"missing values; {_FEWEST_ROWS} are needed. {' '.join(stream.notes)}".strip()
+        )
+    # With no features, one that never moves leaves the intercept alone.
+    x = x if names else np.zeros((len(y), 1))
+    found = play(x, y, stream.forecast, delay, lambda count: played(count, 2 * len(rows)))
+
+    losses = {name: np.square(each - y)[scored] for name, each in found.predictions.items()}
+    verdict = judge(losses, np.square(found.without_swarms - y)[scored])
+    roles = {"auto": "combination", **dict.fromkeys(SWARMS, "swarm")}
+    summary = pd.DataFrame(
+        [
+            (
+                name,
+                each.mean(),
+                roles.get(name, "baseline"),
+                *effect(each, losses[verdict.baseline]),
+            )
+            for name, each in losses.items()
+        ],
+        columns=["predictor", "loss", "role", "gain", "gain_low", "gain_high"],
+    )
+    summary.insert(2, "share_of_base", summary["loss"] / summary["loss"][0])
+
+    covariance = np.atleast_2d(np.cov(x[complete].T))
+    first = int(np.searchsorted(found.path_rows, scored.argmax()))
+    changes = likely_changes(found.paths, covariance, losses["filter_swarm"].mean(), first)
+    unused = len(y) - len(rows)
+    notes = [
+        f"Predicting {stream.target} from {', '.join(names) or 'its own past'}.",
+        *stream.notes,
+        f"{len(y):,} rows: {scored.sum():,} scored, {len(rows) - scored.sum():,} of warm-up, and "
+        f"{unused:,} with something missing, which are neither learned from nor scored.",
+    ]
+    return Replay(
+        target=stream.target,
+        features=names,
+        verdict=verdict,
+        summary=summary.assign(rows=scored.sum(), target=stream.target),
+        predictions=pd.DataFrame(
+            {"row": np.arange(1, len(y) + 1), "target": y, "scored": scored, **found.predictions}
+        ),
+        coefficients=pd.DataFrame(
+            found.paths[:, 1 : 1 + len(names)], pd.Index(found.path_rows + 1, name="row"), names
+        ),
+        spreads=np.sqrt(np.diag(covariance))[: len(names)].tolist(),
+        change_points=(found.path_rows[changes] + 1).tolist(),
+        notes=notes,
+    )

@@ -1,0 +1,194 @@
+"""A user's table as a stream: which columns count, and which rows."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from driftswarm.core.errors import StudyError, bad_value, suggest
+from driftswarm.streams.cells import Column, decimal_mark
+from driftswarm.streams.reading import DataFile, spelling
+from driftswarm.study.estimates import Floats
+
+MOST_ROWS, MOST_FEATURES, MOST_CELLS = 5_000_000, 64, 50_000_000
+_LARGEST = 1e60  # so that squares of ratios stay finite
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """Rows in the order of time, with NaN for what is missing."""
+
+    target: str
+    features: list[str]
+    y: Floats
+    x: Floats
+    forecast: Floats | None
+    notes: list[str]
+    """What was left out, and why."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """How to read a table; see `replay`."""
+
+    target: Any
+    features: Sequence[Any] | None
+    forecast: Any
+    missing: Sequence[Any]
+    decimal: str | None
+    encoding: str
+
+
+def read_stream(data: Any, choices: Choices) -> Stream:
+    """The stream in a file, a DataFrame, a dict of columns, or an array."""
+    file = None
+    if isinstance(data, str | os.PathLike):
+        file = DataFile(Path(data).expanduser(), str(choices.target), choices.encoding)
+        chunks: Iterable[pd.DataFrame] = file.chunks()
+    else:
+        frame, choices = _as_frame(data, choices)
+        chunks = [frame]
+    target, forecast, features = _read_columns(chunks, choices)
+
+    left_out = [] if choices.features is not None else [c for c in features if _why_not(c)]
+    features = [column for column in features if column not in left_out]
+    _check_width(len(features))
+    _check_order(left_out)
+    used = [target, *forecast, *features]
+    mark = choices.decimal or decimal_mark(used, file.separator if file else None)
+    values = np.column_stack([column.values(mark) for column in used])
+
+    notes = [
+        f"Left out, as {why}: {', '.join(names)}."
+        for why in ("dates or text", "empty", "it has no name")
+        if (
+            names := [
+                c.name or "a column"
+                for c in left_out
+                if _why_not(c) == why and (c.name or c.filled)
+            ]
+        )
+    ]
+    for column, own in zip(used, values.T, strict=True):
+        notes += _notes_on(column.name, own)
+    forecasts = values[:, 1] if forecast else None
+    names = [column.name for column in features]
+    return Stream(
+        target.name, names, values[:, 0], values[:, 1 + len(forecast) :], forecasts, notes
+    )
+
+
+def _as_frame(data: Any, choices: Choices) -> tuple[pd.DataFrame, Choices]:
+    """The data as one table. A target or forecast that is itself an array joins it."""
+    try:
+        frame = pd.DataFrame(
+            data if isinstance(data, pd.DataFrame | pd.Series | Mapping) else np.asarray(data)
+        )
+        for role in ("target", "forecast"):
+            if np.ndim(given := getattr(choices, role)):
+                if np.size(given) != len(frame):
+                    raise ValueError(
+                        f"the {role} has {np.size(given)} values for {len(frame)} rows"
+                    )
+                name = getattr(given, "name", None) or role
+                frame = frame.drop(columns=name, errors="ignore") if name != role else frame.copy()
+                frame.insert(frame.shape[1], name, np.ravel(given))
+                choices = dataclasses.replace(choices, **{role: name})
+    except (TypeError, ValueError) as error:
+        fix = "Give a path, a DataFrame, or an array with a row for each time."
+        raise StudyError(f"The data is not a table: {error}. {fix}") from None
+    return frame, choices
+
+
+def _read_columns(
+    chunks: Iterable[pd.DataFrame], choices: Choices
+) -> tuple[Column, list[Column], list[Column]]:
+    columns: dict[int, Column] = {}
+    roles: list[list[int]] = []
+    rows = 0
+    for chunk in chunks:
+        if not roles:
+            names = [str(name).strip() for name in chunk.columns]
+            roles = _roles(names, choices)
+            columns = {n: Column(names[n], choices.missing) for role in roles for n in role}
+        rows += len(chunk)
+        if rows > MOST_ROWS or rows * len(columns) > MOST_CELLS:
+            limits = f"{MOST_ROWS:,} rows or {MOST_CELLS:,} cells"
+            raise StudyError(f"The data is past the limit of {limits}. Use fewer rows or features.")
+        for place, column in columns.items() if len(chunk) else ():
+            column.extend(chunk.iloc[:, place])
+    if not rows:
+        raise StudyError("The data has no rows.")
+    (target,), forecast, features = ([columns[place] for place in role] for role in roles)
+    return target, forecast, features
+
+
+def _roles(names: list[str], choices: Choices) -> list[list[int]]:
+    """The places of the target, of any forecast, and of the features."""
+
+    def place(role: str, wanted: Any) -> int:
+        exact = [n for n, name in enumerate(names) if name == str(wanted).strip()]
+        found = exact or [n for n, name in enumerate(names) if spelling(name) == spelling(wanted)]
+        if len(found) > 1:
+            raise bad_value(role, wanted, f"names {len(found)} columns. Rename all but one.")
+        if not found:
+            raise bad_value(
+                role, wanted, f"is not a column. {suggest(wanted, filter(None, names))}"
+            )
+        return found[0]
+
+    target = place("target", choices.target)
+    forecast = [] if choices.forecast is None else [place("forecast", choices.forecast)]
+    if choices.features is None:
+        features = [n for n in range(len(names)) if n not in (target, *forecast)]
+    else:
+        features = list(dict.fromkeys(place("features", name) for name in choices.features))
+        _check_width(len(features))
+    for role, places in (("features", features), ("forecast", forecast)):
+        if target in places:
+            raise bad_value(role, names[target], "is the target itself. For its past, set lags.")
+    return [[target], forecast, [place for place in features if place not in forecast]]
+
+
+def _why_not(column: Column) -> str | None:
+    if not column.name:
+        return "it has no name"
+    return None if column.is_numeric else "dates or text" if column.filled else "empty"
+
+
+def _check_width(features: int) -> None:
+    if features > MOST_FEATURES:
+        raise StudyError(
+            f"{features} features are past the limit of {MOST_FEATURES}. Choose fewer."
+        )
+
+
+def _check_order(left_out: list[Column]) -> None:
+    """Refuse what looks like a report: the newest row first, or a last row of totals."""
+    dated = [c for c in left_out if c.ends and all(map(_ISO_DATE.match, c.ends))]
+    if dated and all(column.ends[0] > column.ends[-1] for column in dated):
+        raise StudyError(f"By {dated[0].name!r}, the newest row comes first. Put the oldest first.")
+    for column in left_out:
+        if re.fullmatch(r"(grand )?(totals?|sum)\W*", "".join(column.ends[-1:])):
+            raise StudyError(f"Row {column.rows} holds totals, by {column.name!r}. Remove it.")
+
+
+def _notes_on(name: str, values: Floats) -> list[str]:
+    known = values[~np.isnan(values)]
+    if not len(known):
+        raise StudyError(f"Column {name!r} holds no numbers. Leave it out.")
+    if np.abs(known).max() > _LARGEST:
+        row = np.nanargmax(np.abs(values)) + 1
+        raise StudyError(f"Row {row} of column {name!r} is past the limit of {_LARGEST:g} in size.")
+    notes = [f"Missing in {name}: {len(values) - len(known):,}."] * (len(known) < len(values))
+    least, others = known.min(), known[known > known.min()]
+    apart = least <= -9 and len(np.unique(others[:1000])) > 2 and others.min() > least / 2
+    if apart and (count := len(known) - len(others)) > 1:
+        notes.append(f"{name} is {least:g} in {count:,} rows. If that is a code, set missing.")
+    return notes

@@ -1,0 +1,128 @@
+"""Whether a swarm helps, judged on losses over time."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftswarm.streams.playing import SWARMS
+from driftswarm.study.estimates import Floats
+
+HELPS, HURTS, CANNOT_TELL = "helps", "hurts", "cannot tell"
+_RESAMPLES = 4000
+_FEWEST_ROWS = 100
+_NEGLIGIBLE = 0.01
+_EXACT = 1e-4  # as a share of the loss of repeating the last target
+_MOST_CHANGES = 10
+
+
+class Effect(NamedTuple):
+    """The share by which one predictor's loss is below another's, with its interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        sign = -1 if self.value < 0 else 1
+        ends = " to ".join(f"{end:.1%}" for end in sorted((sign * self.low, sign * self.high)))
+        reach = f" (95% interval {ends})" if math.isfinite(self.low) else ""
+        return f"{abs(self.value):.1%} {'more' if sign < 0 else 'less'} loss{reach}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """The better swarm against the best single-model baseline. Printing it gives the sentences."""
+
+    outcome: str
+    """"helps", "hurts" or "cannot tell"."""
+    swarm: str
+    baseline: str
+    effect: Effect
+    added: Effect
+    """What the swarms add to `auto`."""
+    use: str
+    suspicious: bool
+    """Whether the fit is so exact that a feature probably leaks the target."""
+
+    def __str__(self) -> str:
+        words = {HELPS: "a swarm helps", HURTS: "a swarm hurts", CANNOT_TELL: "cannot tell"}
+        small = ", by under 1%" * (
+            self.outcome != CANNOT_TELL and abs(self.effect.value) < _NEGLIGIBLE
+        )
+        if self.suspicious:
+            return (
+                "Verdict: cannot tell. The fit is suspiciously exact, so the features probably give "
+                "the target away.\nLeave out any that would not be known before it, and replay again."
+            )
+        few = "" if math.isfinite(self.effect.low) else " There are too few rows for an interval."
+        slight = ": they add under 1%" * (abs(self.added.value) < _NEGLIGIBLE)
+        return (
+            f"Verdict: {words[self.outcome]}{small}. Against {self.baseline}, the best single-model "
+            f"baseline, {self.swarm} has {self.effect}.{few}\n"
+            f"With the swarms, auto has {self.added} than without them{slight}.\n"
+            f"Use {self.use}."
+        )
+
+
+def effect(losses: Floats, others: Floats, comparisons: int = 1) -> Effect:
+    """By the bootstrap over blocks of about √n consecutive rows, since losses come in spells."""
+    length = math.isqrt(len(losses))
+    own, other = (np.add.reduceat(each, range(0, len(each), length)) for each in (losses, others))
+    picks = np.random.default_rng(0).integers(len(own), size=(_RESAMPLES, len(own)))
+    with np.errstate(all="ignore"):
+        value = np.nan_to_num(1 - own.sum() / other.sum(), neginf=-np.inf)
+        resampled = np.nan_to_num(1 - own[picks].sum(1) / other[picks].sum(1))
+    tail = 0.025 / comparisons
+    ends = np.quantile(resampled, [tail, 1 - tail], method="nearest")
+    return Effect(float(value), *(ends.tolist() if len(losses) >= _FEWEST_ROWS else [math.nan] * 2))
+
+
+def judge(losses: Mapping[str, Floats], without_swarms: Floats) -> Verdict:
+    """The verdict on each predictor's `losses` over the scored rows, simplest predictor first."""
+    means = {name: float(each.mean()) for name, each in losses.items()}
+    singles = [name for name in means if name not in (*SWARMS, "auto")]
+    swarm, baseline = (min(names, key=means.__getitem__) for names in (SWARMS, singles))
+    found = effect(losses[swarm], losses[baseline], comparisons=len(SWARMS))
+    # Medians, since the rows before a fit can be exact would swamp a mean.
+    typical, usual = (np.median(losses[name]) for name in ("base", "last"))
+    suspicious = bool(typical < _EXACT * usual and means["base"] < means["last"])
+    outcome = HELPS if found.low > 0 else HURTS if found.high < 0 else CANNOT_TELL
+
+    use = next(name for name in singles if means[name] <= (1 + _NEGLIGIBLE) * means[baseline])
+    for name in (swarm, "auto"):
+        gain = effect(losses[name], losses[use])
+        use = name if gain.low > 0 and gain.value > _NEGLIGIBLE else use
+    added = effect(losses["auto"], without_swarms)
+    return Verdict(
+        CANNOT_TELL if suspicious else outcome, swarm, baseline, found, added, use, suspicious
+    )
+
+
+def likely_changes(paths: Floats, covariance: Floats, loss: float, first: int) -> NDArray[np.intp]:
+    """Where, from point `first` on, `paths` of a level and slopes step to a new place and stay.
+
+    A step counts if it moves predictions by a tenth of the mean `loss` and stands out from the rest.
+    """
+    reach = max(len(paths) // 100, 10)
+    if len(paths) < max(first, reach) + 2 * reach:
+        return np.zeros(0, np.intp)
+
+    def size(steps: Floats) -> Floats:
+        return np.asarray(steps[:, 0] ** 2 + np.sum(steps[:, 1:] @ covariance * steps[:, 1:], 1))
+
+    medians = np.median(np.lib.stride_tricks.sliding_window_view(paths, reach, 0), -1)
+    shifts = np.pad(size(medians[reach:] - medians[:-reach]), (reach, reach - 1))
+    moves = np.append(0, size(np.diff(paths, axis=0)))
+    least, found = max(0.1 * loss, 20 * np.median(shifts[first:])), list[int]()
+    shifts[:first] = 0
+    while len(found) < _MOST_CHANGES and shifts.max() > least:
+        peak = int(shifts.argmax())
+        near = moves[peak - reach : peak + reach]
+        # The fit starts to move at the change, and settles some rows later.
+        found.append(peak - reach + int(np.argmax(near > 0.2 * near.max())))
+        shifts[max(peak - 2 * reach, 0) : peak + 2 * reach] = 0
+    return np.sort(np.array(found, np.intp))
