@@ -72,7 +72,7 @@ def small_study():
     """One shape for every test of studies, so that it compiles once."""
     changes = {"steps": 70, "runs": 24, "environment.drift.rate": 0.05, "swarm.size": 8}
     sweep = {"swarm.mutation.drift_ratio": [0.03, 0.3, 3.0]}
-    return ds.replace(ds.load_study(), changes | {"sweep": sweep})
+    return ds.replace(ds.load_study(), changes | {"sweep": sweep, "baselines.filter_swarm": None})
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,20 @@ def test_the_controller_follows_the_drift_rate_and_winds_down_without_drift():
     assert before_and_after(0, 0)[1] < 1e-3 * low
 
 
+@pytest.mark.long
+def test_the_controller_helps_in_any_units():
+    def share_of_base(units):
+        sizes = {"initial_scale": units, "noise": 0.3 * units, "drift.scale": 0.3 * units}
+        changes = {f"environment.{name}": size for name, size in sizes.items()}
+        simulation = ds.replace(ds.Simulation(), changes | {"swarm.controller": "adaptive"})
+        keys = ds.run_key(0, jnp.arange(48))
+        excess = jax.vmap(lambda key: ds.simulate(simulation, key, 1000).excess)(keys)
+        return excess["auto"][:, 500:].sum() / excess["base"][:, 500:].sum()
+
+    shares = jax.lax.map(share_of_base, jnp.array([1.0, 1e-6, 1e-2, 1e3, 6e4]))
+    assert (shares < 0.35).all(), shares
+
+
 def test_a_controller_needs_a_start_above_zero():
     with pytest.raises(ds.StudyError, match=r"swarm.mutation.scale = 0 leaves the controller"):
         ds.replace(ds.Simulation(), {"swarm.controller": "adaptive", "swarm.mutation.scale": 0})

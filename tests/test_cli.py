@@ -20,7 +20,7 @@ def command(*arguments, cwd):
 def test_the_built_in_study_from_run_to_report(tmp_path):
     ran = command("run", cwd=tmp_path)
     assert ran.returncode == 0, ran.stderr
-    assert "At every grid point, kalman won" in ran.stdout
+    assert "At every grid point, filter_swarm won" in ran.stdout
     assert "hindsight" in ran.stdout
     assert "left" in ran.stderr
     assert "elapsed" not in ran.stdout

@@ -40,7 +40,7 @@ def assert_closed_forms(numbers, exact):
         samples = np.array([batch[path] for batch in batches])
         varies = samples.std(0) > 0
         assert_mean(samples[:, varies], np.asarray(values)[varies])
-        assert not np.asarray(values)[~varies].any()
+        np.testing.assert_allclose(np.asarray(values)[~varies], samples[0, ~varies], atol=1e-4)
 
 
 def exact_means(mutation_variance, drift_rate):
@@ -50,7 +50,9 @@ def exact_means(mutation_variance, drift_rate):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("rate", "drift"), [(0.2, 0.1), (0.0, 0.0), (0.5, 1.0), (2.0, 0.9)])
+@pytest.mark.parametrize(
+    ("rate", "drift"), [(0.2, 0.1), (0.0, 0.0), (1e-7, 1e-7), (0.5, 1.0), (2.0, 0.9)]
+)
 def test_rates_match_closed_forms_up_to_their_ends(rate, drift):
     scale = "swarm.mutation.scale"
     numbers = {RATE: rate, DRIFT: drift, scale: 0.5}
@@ -120,6 +122,14 @@ def test_jumps_get_differences_and_fn_may_close_over_the_number(fn, differences)
     assert float(jax.grad(mean)(0.5)) == pytest.approx(middle + 0.5 * (high - low) / 0.1, rel=1e-3)
 
 
+def test_keys_may_be_sharded():
+    mesh = jax.make_mesh((2,), ("runs",), devices=jax.devices("cpu"))
+    keys = jax.device_put(KEYS[0], jax.NamedSharding(mesh, jax.P("runs")))
+    with jax.set_mesh(mesh):
+        sharded = slopes({RATE: 0.2}, keys)[RATE]
+    np.testing.assert_allclose(sharded, slopes({RATE: 0.2}, KEYS[0])[RATE], rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize("keys", [KEYS[0, 0], KEYS[0, :0], 3, jax.random.PRNGKey(0)])
 def test_one_key_or_none_is_refused(keys):
     with pytest.raises(ds.StudyError, match="is not an array of keys"):
@@ -167,6 +177,13 @@ def test_any_optimiser_keeps_a_rate_in_range():
     settings = {"predictor": "mean_member", "key": KEYS[0, 0], "steps": STEPS, "iterations": 4}
     tuned = ds.tune(simulation, [RATE], optimizer=optax.sgd(1e9), score_runs=8, **settings)
     assert 0 < tuned.values[RATE] < 1e-3
+    for optimizer in (optax.polyak_sgd(), optax.MultiSteps(optax.adam(1.0), 2)):
+        assert (
+            ds.tune(simulation, RATE, optimizer=optimizer, score_runs=8, **settings).values[RATE]
+            < 1.998
+        )
+    with pytest.raises(ds.StudyError, match="searches along a line"):
+        ds.tune(simulation, RATE, optimizer=optax.lbfgs(), **settings)
     for paths, message in [
         ([RATIO], "is not a real number that has a value"),
         (["swarm.size"], "is not a real number"),

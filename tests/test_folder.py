@@ -65,6 +65,13 @@ def test_foreign_and_future_datasets_are_refused(folder, small_study, small_resu
     assert_refused(small_study, folder, "format version 99")
 
 
+def test_changed_results_are_not_built_on(folder, small_study, small_results):
+    small_results.assign(final_regret=2 * small_results["final_regret"]).to_netcdf(
+        folder / "results.nc"
+    )
+    assert_refused(small_study, folder, "is damaged, or has been edited")
+
+
 def test_more_runs_replace_our_files_and_keep_the_users(folder, small_study):
     (folder / "notes.txt").write_text("notes")
     (folder / "summary.csv").write_text("edited")

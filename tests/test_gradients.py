@@ -115,6 +115,32 @@ def test_only_outputs_that_jump_lose_their_gradient(changes, jumping):
     np.testing.assert_allclose(jax.grad(lambda n: outputs(n)["base"])(0.3), slopes["base"], 1e-4)
 
 
+def test_a_number_that_moves_nothing_but_a_leader_is_guarded_too():
+    def simulated(discount):
+        simulation = ds.replace(LIGHT, {"synthesis.hedge": ds.Leader(discount=discount)})
+        return ds.simulate(simulation, KEY, STEPS).regret["hedge"][-1]
+
+    def in_own_loop(discount):
+        ensemble = ds.Ensemble(learner=ds.Optax(), synthesis={"a": ds.Leader(discount=discount)})
+        state = ensemble.update(ensemble.init(KEY, jnp.zeros(2)), jnp.ones(2), 1.0)
+        return ensemble.predict(state, jnp.ones(2)).synthesis["a"]
+
+    for function in (simulated, in_own_loop):
+        with pytest.raises(ds.StudyError, match="no valid gradient"):
+            jax.eval_shape(jax.grad(function), 0.9)
+
+
+def test_adam_has_a_slope_where_a_gradient_is_zero():
+    def fit(rate):
+        learner = ds.Optax(optimizer="adam", learning_rate=rate)
+        seen = ds.Observation(jnp.array([1.0, 0.0]), jnp.ones(()), ds.Linear(), ds.Squared())
+        return learner.params(
+            learner.update(learner.update(learner.init(jnp.zeros(2)), seen), seen)
+        ).sum()
+
+    assert float(jax.jit(jax.grad(fit))(0.01)) == pytest.approx(2, rel=0.01)
+
+
 def test_a_guard_that_is_carried_through_a_users_scan_unused_does_not_raise():
     def regret(noise):
         simulation = ds.replace(LIGHT, {"environment.noise": noise})

@@ -97,6 +97,8 @@ def test_a_minibatch_teaches_least_squares_each_of_its_rows():
     ensemble = ds.Ensemble(learner=ds.ERM(ridge=0.0), swarm=ds.Swarm(size=2), synthesis={})
     x, y = np.random.default_rng(0).normal(size=(9, 3)), np.arange(9.0)
     state = jax.jit(ensemble.update)(ensemble.init(KEY, jnp.zeros(3)), x, y[:, None])
+    with pytest.raises(ds.StudyError, match=r"x.shape = \(2,\) does not fit 3 parameters"):
+        ensemble.predict(state, jnp.ones(2))
     np.testing.assert_allclose(ensemble.members(state)[0], np.linalg.lstsq(x, y)[0], rtol=1e-4)
 
 

@@ -87,10 +87,11 @@ def test_a_diverged_point_is_counted_and_spares_the_others(small_study, small_re
 
 def test_sweeping_shapes_and_components_and_one_run(tmp_path):
     sweep = {"learner": {"plain": ds.ERM(), "told": ds.Segment()}, "swarm.size": [0]}
+    sweep |= {"baselines.new": {"told": ds.Segment()}}
     results = ds.run(ds.Study(steps=5, runs=1, sweep=sweep), out=tmp_path)
     assert results["learner"].values.tolist() == ["plain", "told"]
     # Everything built on a hindsight base is hindsight, but only at that grid point.
-    assert results["hindsight"].sel(predictor="auto").values.tolist() == [[False], [True]]
+    assert results["hindsight"].sel(predictor="auto").values.ravel().tolist() == [False, True]
     assert not results["deployable"].any()
     assert np.isfinite(results["regret"]).all()
     assert np.isnan(results["regret_se"]).all()

@@ -92,7 +92,6 @@ def _run_into(folder: Folder, job: Job, progress: bool) -> xr.Dataset:
     with folder.claimed():
         results, finished = inspect()
         if results is None or not finished:
-            checkpoints.begin()
             with progress_bar(progress) as played:
                 results = job.compute(played, checkpoints, results)
             folder.store(results, names)

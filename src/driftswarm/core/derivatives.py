@@ -1,7 +1,7 @@
 """Guards that turn a derivative which would be wrong into an error."""
 
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from driftswarm.core.errors import StudyError
+
+T = TypeVar("T")
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -30,18 +32,36 @@ def _refuse_derivative(path: str, primals: Any, tangents: Any) -> Any:
 without_derivative.defjvp(_refuse_derivative, symbolic_zeros=True)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def jumping(_what: str, value: jax.Array, _witness: jax.Array) -> jax.Array:
-    """`value`, an output that moves in jumps whenever a witness of its shape moves at all.
+def jumping(what: str, outputs: T, causes: Any) -> T:
+    """`outputs`, which move in jumps whenever any number in the pytree `causes` moves.
 
-    `grad` raises, but only if it uses this output; `jvp` gives it a tangent of NaN.
+    `grad` raises, but only if it uses one of them; `jvp` gives them tangents of NaN.
     """
+    arrays = map(jnp.asarray, jax.tree.leaves(causes))
+    cause = sum(
+        each.sum(dtype=float) for each in arrays if jnp.issubdtype(each.dtype, jnp.floating)
+    )
+
+    def guard(output: jax.Array) -> jax.Array:
+        return _jumping(what, output, jax.lax.stop_gradient(output) + cause)
+
+    guarded: T = jax.tree.map(guard, outputs)
+    return guarded
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _jumping(_what: str, value: jax.Array, _witness: jax.Array) -> jax.Array:
     return value
 
 
-@jumping.defjvp
 def _undefined_tangent(what: str, primals: Any, tangents: Any) -> Any:
-    return jumping(what, *primals), _undefined.bind(tangents[1], what=what)
+    still = isinstance(tangents[1], SymbolicZero)
+    return _jumping(what, *primals), tangents[0] if still else _undefined.bind(
+        tangents[1], what=what
+    )
+
+
+_jumping.defjvp(_undefined_tangent, symbolic_zeros=True)
 
 
 def _refuse_transpose(_cotangent: Any, _tangent: Any, *, what: str) -> Any:

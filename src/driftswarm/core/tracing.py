@@ -1,6 +1,7 @@
 """Helpers that keep control flow cheap and derivatives honest under JAX's transformations."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,6 +30,31 @@ def batch_max(value: jax.Array) -> jax.Array:
 @batch_max.def_vmap
 def _batch_max_rule(_size: int, _batched: list[bool], value: jax.Array) -> tuple[jax.Array, bool]:
     return batch_max(value), False
+
+
+def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
+    """`function` of arrays, which `vmap` turns into a loop, even if the batch is sharded."""
+    looped = jax.custom_batching.custom_vmap(function)
+
+    @looped.def_vmap
+    def over_batch(size: int, batched: list[bool], *arrays: jax.Array) -> Any:
+        shardings = [jax.typeof(each).sharding for each in itertools.compress(arrays, batched)]
+        split = next((each for each in shardings if each.spec[0] is not None), None)
+
+        def placed(array: jax.Array, *spec: Any) -> jax.Array:
+            return array if split is None else jax.reshard(array, split.update(spec=jax.P(*spec)))
+
+        def one(rows: list[jax.Array]) -> Any:
+            given = iter(rows)
+            return looped(
+                *(next(given) if own else a for a, own in zip(arrays, batched, strict=True))
+            )
+
+        outputs = jax.lax.map(one, [placed(each) for each in itertools.compress(arrays, batched)])
+        outputs = jax.tree.map(lambda each: placed(each, split and split.spec[0]), outputs)
+        return outputs, jax.tree.map(lambda _: True, outputs)
+
+    return looped
 
 
 def materialised(tree: T) -> T:

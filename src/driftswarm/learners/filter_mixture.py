@@ -73,7 +73,9 @@ class Filters(NamedTuple):
 
     def pooled(self) -> "Filters":
         """Swarms of one filter, each replaced by the mixture of them all."""
-        as_members = Filters(*(jnp.swapaxes(each, -1, -2) for each in self[:-1]), self.evidence)
+        as_members = Filters._make(
+            [*(jnp.swapaxes(each, -1, -2) for each in self[:-1]), self.evidence]
+        )
         merged = as_members._merged(jax.nn.softmax(self.evidence)[:, None])
         mean, covariance, noise = (
             jnp.broadcast_to(new[..., None], old.shape)

@@ -97,15 +97,15 @@ class FilterSwarm(LinearLearner, kind="filter_swarm"):
     def step(
         self, state: FilterSwarmState, x: jax.Array, y: jax.Array, jump: jax.Array, new: jax.Array
     ) -> FilterSwarmState:
-        """`update`, given the shape of a `jump`'s covariance, and of the prior that is `new` now."""
+        """`update`, given the shapes of a `jump`'s covariance and of any `new` prior."""
         discount, rounds = 1 - 1 / self.memory, state.rounds if self.noise is None else None
         # While the size of the truth is in doubt, members stand for guesses of it, and none merge.
         left = _OPENING_ROUNDS_PER_FEATURE * len(x) + _OPENING_ROUNDS - state.opening
         groups = []
-        for filters, (rate, size) in zip(state.groups, self._jumps(len(x)), strict=True):
-            members, swarms = filters.weight.shape
+        for before, (rate, size) in zip(state.groups, self._jumps(len(x)), strict=True):
+            members, swarms = before.weight.shape
             walking = (left > 0) | (members == 1)
-            filters = filters.widened(new, _prior_sizes(members, swarms))
+            filters = before.widened(new, _prior_sizes(members, swarms))
             filters = filters.widened(jump, jnp.where(walking, rate * size, 0)[None])
             if members > 1:
                 filters = filters.mutated(jump, jnp.where(walking, 0, rate), size)

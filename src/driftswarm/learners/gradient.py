@@ -17,6 +17,7 @@ from driftswarm.models.losses import Loss
 from driftswarm.models.model import Model
 
 DEFAULT_LEARNING_RATE = 0.01
+_BY_SIGNS = ("lion", "rprop", "sign_sgd", "signum")
 
 
 class OptaxState(NamedTuple):
@@ -39,6 +40,10 @@ class Optax(Learner, kind="optax"):
     learning_rate: Scalar | None = number(None, at_least=0)
     options: Any = static()
     schedule: Any = static()
+
+    @property
+    def continuous(self) -> bool:
+        return getattr(self.optimizer, "__name__", self.optimizer) not in _BY_SIGNS
 
     def check(self, checker: Checker) -> None:
         if isinstance(self.optimizer, optax.GradientTransformation):
@@ -82,7 +87,7 @@ class Optax(Learner, kind="optax"):
         made = self.optimizer
         if not isinstance(made, optax.GradientTransformation):
             factory = made if callable(made) else _optimizers()[made]
-            made = factory(self._rate(), **(self.options or {}))
+            made = factory(self._rate(), **{**_finite_slopes(factory), **(self.options or {})})
         return optax.chain(made)  # which passes on only those extras that it takes
 
     def _rate(self) -> Any:
@@ -92,6 +97,12 @@ class Optax(Learner, kind="optax"):
             arguments = {name: _with_whole_keys(value) for name, value in schedule.items()}
             schedule = _schedules()[arguments.pop("name")](**arguments)
         return rate if schedule is None else lambda step: rate * schedule(step)
+
+
+def _finite_slopes(factory: Callable[..., Any]) -> dict[str, float]:
+    """Adam and its kin take the root of 0 for a unit that is off, and its slope is infinite."""
+    option = inspect.signature(factory).parameters.get("eps_root")
+    return {"eps_root": 1e-30} if option and option.default == 0 else {}
 
 
 def _check_name(checker: Checker, field: str, name: Any, known: Mapping[str, Any]) -> None:

@@ -12,7 +12,14 @@ import jax.numpy as jnp
 
 from driftswarm.core.component import Scalar
 from driftswarm.core.sums import RunningSum, dot_first
-from driftswarm.core.tracing import batch_max, float_limits, materialised, safe_divide, varying_like
+from driftswarm.core.tracing import (
+    batch_max,
+    float_limits,
+    materialised,
+    one_at_a_time,
+    safe_divide,
+    varying_like,
+)
 
 MOST_ELIMINATED = 16
 
@@ -62,8 +69,7 @@ def _lapack(function: Callable[..., Any], *arguments: jax.Array) -> Any:
     There a batched LAPACK call blocks a pool thread while it waits for others of the same pool,
     so as many such calls at once as there are cores never return.
     """
-    singly = jax.custom_batching.sequential_vmap(function)
-    return jax.lax.platform_dependent(*arguments, cpu=singly, default=function)
+    return jax.lax.platform_dependent(*arguments, cpu=one_at_a_time(function), default=function)
 
 
 def _cholesky(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:

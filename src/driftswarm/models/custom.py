@@ -93,7 +93,7 @@ class CustomModel(Model):
     def mutable_count(self, features: int) -> int:
         return self.mutable_size(jax.eval_shape(lambda: self.init(jax.random.key(0), features)))
 
-    def as_input(self, x: PyTree) -> PyTree:
+    def as_input(self, x: PyTree, coefficients: int) -> PyTree:
         return x
 
     def over_round(self, function: Callable[[PyTree], jax.Array], x: PyTree) -> jax.Array:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from driftswarm.core.component import Component, PyTree
+from driftswarm.core.errors import bad_value
 from driftswarm.core.validation import Checker
 
 
@@ -58,9 +59,13 @@ class Model(Component, abc.ABC):
         """A caller's parameters, in the working precision."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params)
 
-    def as_input(self, x: PyTree) -> PyTree:
-        """A caller's input for one round."""
-        return jnp.asarray(x, float)
+    def as_input(self, x: PyTree, coefficients: int) -> PyTree:
+        """A caller's input for one round, for parameters of which so many mutate."""
+        x = jnp.asarray(x, float)
+        if x.ndim not in (1, 2) or self.mutable_count(x.shape[-1]) != coefficients:
+            fix = "Give a vector of features, or a row of them for each input."
+            raise bad_value("x.shape", x.shape, f"does not fit {coefficients} parameters. {fix}")
+        return x
 
     def over_round(self, function: Callable[[PyTree], jax.Array], x: PyTree) -> jax.Array:
         """A `function` of one input, on a round. A minibatch's rows come out on the last axis."""

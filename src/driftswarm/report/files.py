@@ -4,6 +4,7 @@ import base64
 import functools
 import io
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -38,7 +39,9 @@ def charts(described: Mapping[str, Any]) -> list[Chart]:
     """The figures of a study, given its description or its results' attributes."""
     study = json.loads(described["study"])
     axes = list(study["sweep"])
-    steered = study["swarm"]["controller"]["kind"] != "none" or "swarm.controller" in axes
+    steered = re.search(
+        r'"controller": (\[|\{"kind": "(?!none))|"swarm.controller"', described["study"]
+    )
     paths = [Chart("controller", f"The controller's path.{_BANDS}", plot.controller)]
     maps = [Chart("heatmap", "Final regret over the first two axes.", plot.heatmap)]
     sweeps = (

@@ -159,15 +159,18 @@ def controller(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     along = [*steered, *axes][:1]
     lines, ax = _at_middle(results, but=along), axes_for(ax)
     points = [lines.isel({along[0]: n}) for n in range(lines.sizes[along[0]])] if along else [lines]
-    for point, colour in zip(points, COLOURS, strict=False):
+    many = mpl.colormaps["viridis"](np.linspace(0, 0.95, len(points)))
+    for point, colour in zip(
+        points, COLOURS if len(points) <= len(COLOURS) else many, strict=False
+    ):
         mean, low, high = _band(point, "mutation_variance")
-        label = literal(point_name({axis: point[axis].item() for axis in along}))
+        label = literal(", ".join(value_name(point[axis].item(), 3) for axis in along))
         ax.plot(point["time"], mean, color=colour, linewidth=1.6, label=label)
-        ax.fill_between(point["time"], low, high, color=colour, alpha=0.2, linewidth=0)
+        ax.fill_between(point["time"], low.clip(min=0), high, color=colour, alpha=0.2, linewidth=0)
     if along:
-        ax.legend(frameon=False, fontsize="small")
-    _scale_y(ax, lines["mutation_variance"])
-    ax.set(xlabel="Round", ylabel="Mean variance of a mutant's step, μσ²")
+        title = literal(along[0].replace(".", ".\n"))
+        ax.legend(title=title, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.set(xlabel="Round", ylabel="Mean variance of a mutant's step, μσ²", ylim=(0, None))
     tidy(ax, _held(lines))
     return ax
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftswarm.core import draws
-from driftswarm.core.component import Choice, Count, PyTree
+from driftswarm.core.component import Choice, Count
 from driftswarm.core.derivatives import jumping
 from driftswarm.core.errors import StudyError
 from driftswarm.core.tracing import varying_like, working_numbers
@@ -71,33 +71,24 @@ def finished(simulation: Simulation, runs: Trajectory, in_range: jax.Array | boo
         runs = jax.tree.map(
             lambda leaf: leaf * poison if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, runs
         )
-    witness = runs.regret["base"][..., -1]
-
-    def guard(what: str, leaf: jax.Array) -> jax.Array:
-        spread = jnp.expand_dims(witness, range(witness.ndim, leaf.ndim))
-        return jumping(what, leaf, jnp.broadcast_to(spread, leaf.shape))
-
+    guard = functools.partial(jumping, causes=simulation)
     return map_jumping(guard, runs, simulation, simulation.discontinuous)
 
 
 def map_jumping(
     function: Callable[[str, Any], Any], runs: Trajectory, simulation: Simulation, names: set[str]
 ) -> Trajectory:
-    """Apply `function(what, array)` to the wins, and to all that the predictors `names` yield."""
-
-    def mapped(what: str, tree: PyTree) -> PyTree:
-        return jax.tree.map(functools.partial(function, what), tree)
-
-    changes = {"wins": mapped("win_rate", runs.wins)}
+    """Apply `function(what, outputs)` to the wins, and to all that the predictors `names` yield."""
+    changes = {"wins": function("win_rate", runs.wins)}
     for field in ("regret", "excess", "age_totals", "before_changes", "weights", "iterates"):
         if named := getattr(runs, field):
             changes[field] = named | {
-                name: mapped(name, named[name]) for name in names & set(named)
+                name: function(name, named[name]) for name in names & set(named)
             }
     if "mean_member" in names:
-        changes["members"] = mapped("the members", runs.members)
+        changes["members"] = function("the members", runs.members)
         if simulation.swarm.is_steered:
-            changes["mutation_scale"] = mapped("the controller's scale", runs.mutation_scale)
+            changes["mutation_scale"] = function("the controller's scale", runs.mutation_scale)
     return dataclasses.replace(runs, **changes)
 
 

@@ -18,7 +18,7 @@ _SPACES = " \u00a0\u202f'"
 
 
 class Column:
-    """A column, read a chunk at a time under both decimal marks, until the file shows which it has."""
+    """A column, read in chunks under both decimal marks, until the file shows which it has."""
 
     def __init__(self, name: str, codes: Iterable[Any]) -> None:
         self.name = name
@@ -73,8 +73,8 @@ class Column:
                 f"number with the decimal mark {mark!r}. Correct it, or declare it with missing."
             )
         values = np.concatenate(self._chunks[mark])
-        codes = _numbers(pd.Series(self._codes, dtype="string"))
-        codes = np.where(np.isnan(codes["."]), codes[","], codes["."])
+        point, comma = _numbers(pd.Series(self._codes, dtype="string")).values()
+        codes = np.where(np.isnan(point), comma, point)
         return np.where(np.isin(values, codes), np.nan, values)
 
 
@@ -85,8 +85,8 @@ def decimal_mark(columns: Iterable[Column], separator: str | None) -> str:
     for column in columns if point == comma == 0 else ():
         if column.in_doubt and ("," in column.in_doubt or separator == ";"):
             raise StudyError(
-                f"Column {column.name!r} holds {column.in_doubt!r}, whose mark may set off decimals "
-                "or thousands. Set decimal to '.' or ','."
+                f"Column {column.name!r} holds {column.in_doubt!r}, whose mark may set off "
+                "decimals or thousands. Set decimal to '.' or ','."
             )
     return "," if comma < point else "."
 

@@ -46,7 +46,7 @@ class Moments(NamedTuple):
         return Moments(kept + 1, self.mean + apart / (kept + 1)[:, None], products)
 
     def fits(self, gains: jax.Array) -> jax.Array:
-        """A row for each discount. Where recent rows say little, a slope falls back on the base's."""
+        """A row for each discount. Where recent rows say little, slopes stay the base's."""
 
         def slopes(products: jax.Array, ridge: float, centre: jax.Array) -> jax.Array:
             gram = products[:-1, :-1]
@@ -125,8 +125,9 @@ def play_filters(state: PyTree, x: jax.Array, y: jax.Array, ends: jax.Array) -> 
         return (scaling, moving, filters), _settings(filters)
 
     inner, settings = jax.lax.scan(step, state[0], (x, y))
-    tuned = {name: _tuned(state[1][name], fits, x, y, ends) for name, fits in settings.items()}
-    tuners, fits = ({name: pair[side] for name, pair in tuned.items()} for side in (0, 1))
+    tuners, fits = dict(state[1]), {}
+    for name, candidates in settings.items():
+        tuners[name], fits[name] = _tuned(tuners[name], candidates, x, y, ends)
     return (inner, tuners), fits
 
 

@@ -21,7 +21,7 @@ class Blend(Rule):
         return MIXER.init(members), Auto().init(members), MIXER.init(2)
 
     def weights(self, state: PyTree) -> jax.Array:
-        lasting, switching = MIXER.weights(state[2])
+        lasting, switching = jnp.unstack(MIXER.weights(state[2]))
         return lasting * MIXER.weights(state[0]) + switching * Auto().weights(state[1])
 
     def update(self, state: PyTree, predictions: jax.Array, loss: RoundLoss) -> PyTree:

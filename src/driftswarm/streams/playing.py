@@ -34,7 +34,7 @@ class Played(NamedTuple):
     """What `auto` would have predicted from the other predictors."""
     path_rows: NDArray[np.intp]
     paths: Floats
-    """At those rows, the filter swarm's forecast at the mean input, and its slope on each feature."""
+    """At those rows, the filter swarm's forecast at the mean input, and its slopes."""
 
 
 def known_before(known: NDArray[np.bool_], delay: int) -> NDArray[np.intp]:
@@ -112,7 +112,7 @@ def _ends(targets: Floats, delay: int) -> Floats:
 
 
 def _blended(predictions: Floats, y: Floats, delay: int) -> Floats:
-    """`auto`. It learns from the predictions that were really made, once their targets are known."""
+    """`auto`. It learns from the predictions really made, once their targets are known."""
     made = ~np.isnan(predictions).any(1)
     judged, blend = made & ~np.isnan(y), predictions.mean(1)
     learned = known_before(judged, delay)

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
-import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import ArrowException, parquet  # type: ignore[attr-defined]
 
 from driftswarm.core.errors import StudyError, suggest
 
@@ -45,7 +44,7 @@ class DataFile:
             raise StudyError(f"{self.path} is not {self.encoding} text. {fix}") from None
         except pd.errors.ParserError as error:
             raise StudyError(f"{self.path} is not a table: below its header, {error}") from None
-        except (OSError, EOFError, LookupError, zlib.error, pa.ArrowException) as error:
+        except (OSError, EOFError, LookupError, zlib.error, ArrowException) as error:
             reason = getattr(error, "strerror", None) or error
             raise StudyError(f"Cannot read {self.path}: {reason}.") from None
 
@@ -59,7 +58,7 @@ class DataFile:
         with opened(self.path, "rt", encoding=self.encoding) as file:
             names = self._header(file)
             width, rows = len(names) + _SPARE_COLUMNS, 0
-            for chunk in pd.read_csv(
+            for raw in pd.read_csv(
                 file,
                 sep=self.separator,
                 names=range(width),
@@ -69,8 +68,8 @@ class DataFile:
                 chunksize=max(1, _CHUNK_CELLS // width),
             ):
                 # A spreadsheet that has met two kinds of separator leaves cells of only the other.
-                filled = chunk.apply(lambda cells: cells.str.strip(" \t,;\u00a0").fillna("") != "")
-                chunk, filled = (each[filled.any(axis=1)] for each in (chunk, filled))
+                filled = raw.apply(lambda cells: cells.str.strip(" \t,;\u00a0").fillna("") != "")
+                chunk, filled = (each[filled.any(axis=1)] for each in (raw, filled))
                 for row in filled.iloc[:, len(names) :].any(axis=1).to_numpy().nonzero()[0][:1]:
                     raise StudyError(
                         f"Row {rows + row + 1} of {self.path} has more cells than the header has "

@@ -42,18 +42,14 @@ class Replay:
 
     def table(self) -> pd.DataFrame:
         """The summary, in words."""
-        rows, shown = self.summary, "{:+.1%}".format
-        ends = zip(rows["gain_low"], rows["gain_high"], strict=True)
-        return rows[["predictor", "role"]].assign(
-            **{
-                "mean squared error": rows["loss"].map("{:.4g}".format),
-                "share of base": rows["share_of_base"].map("{:.3g}".format),
-                f"gain on {self.verdict.baseline}": rows["gain"].map(shown),
-                "95% interval": [
-                    f"{shown(low)} to {shown(high)}" if high > low else "" for low, high in ends
-                ],
-            }
-        )
+        rows, shown = self.summary, "{:.3g}".format
+        ends = zip(1 - rows["gain_high"], 1 - rows["gain_low"], strict=True)
+        table = rows[["predictor", "role"]].copy()
+        table["mean squared error"] = rows["loss"].map("{:.4g}".format)
+        table["over base's"] = rows["share_of_base"].map(shown)
+        table[f"over {self.verdict.baseline}'s"] = (1 - rows["gain"]).map(shown)
+        table["95% interval"] = [f"{shown(a)} to {shown(b)}" if b > a else "" for a, b in ends]
+        return table
 
 
 def replayed(
@@ -73,8 +69,8 @@ def replayed(
     scored &= np.arange(len(y)) > rows[:1].sum() + delay
     if scored.sum() < _FEWEST_ROWS:
         raise StudyError(
-            f"Only {scored.sum()} of {len(y):,} rows can be scored, after the warm-up, any delay and "
-            f"missing values; {_FEWEST_ROWS} are needed. {' '.join(stream.notes)}".strip()
+            f"Only {scored.sum()} of {len(y):,} rows can be scored, after the warm-up, any delay "
+            f"and missing values; {_FEWEST_ROWS} are needed. {' '.join(stream.notes)}".strip()
         )
     # With no features, one that never moves leaves the intercept alone.
     x = x if names else np.zeros((len(y), 1))

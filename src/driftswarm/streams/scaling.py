@@ -41,7 +41,7 @@ class Units(NamedTuple):
 class Scaling(NamedTuple):
     """Running moments of the features (Welford 1962), and their extremes."""
 
-    count: jax.Array
+    rows: jax.Array
     mean: jax.Array
     squares: jax.Array
     low: jax.Array
@@ -54,10 +54,10 @@ class Scaling(NamedTuple):
 
     def including(self, x: jax.Array) -> "Scaling":
         """After one more row."""
-        count = self.count + 1
-        mean = self.mean + (x - self.mean) / count
+        rows = self.rows + 1
+        mean = self.mean + (x - self.mean) / rows
         squares = self.squares + (x - self.mean) * (x - mean)
-        return Scaling(count, mean, squares, jnp.minimum(self.low, x), jnp.maximum(self.high, x))
+        return Scaling(rows, mean, squares, jnp.minimum(self.low, x), jnp.maximum(self.high, x))
 
     @property
     def gains(self) -> jax.Array:
@@ -67,7 +67,7 @@ class Scaling(NamedTuple):
         at least a set share of its furthest reach.
         """
         reach = jnp.maximum(self.high - self.mean, self.mean - self.low)
-        deviation = jnp.sqrt(safe_divide(self.squares, self.count))
+        deviation = jnp.sqrt(safe_divide(self.squares, self.rows))
         return safe_divide(1, jnp.maximum(deviation, reach / _MOST_SPREADS))
 
     def standardised(self, x: jax.Array) -> jax.Array:

@@ -75,6 +75,9 @@ def read_stream(data: Any, choices: Choices) -> Stream:
             ]
         )
     ]
+    gaps = zip(used, np.isnan(values).sum(0), strict=True)
+    if counts := [f"{count:,} in {column.name}" for column, count in gaps if count]:
+        notes.append(f"Missing cells: {', '.join(counts)}.")
     for column, own in zip(used, values.T, strict=True):
         notes += _notes_on(column.name, own)
     forecasts = values[:, 1] if forecast else None
@@ -186,9 +189,8 @@ def _notes_on(name: str, values: Floats) -> list[str]:
     if np.abs(known).max() > _LARGEST:
         row = np.nanargmax(np.abs(values)) + 1
         raise StudyError(f"Row {row} of column {name!r} is past the limit of {_LARGEST:g} in size.")
-    notes = [f"Missing in {name}: {len(values) - len(known):,}."] * (len(known) < len(values))
     least, others = known.min(), known[known > known.min()]
     apart = least <= -9 and len(np.unique(others[:1000])) > 2 and others.min() > least / 2
     if apart and (count := len(known) - len(others)) > 1:
-        notes.append(f"{name} is {least:g} in {count:,} rows. If that is a code, set missing.")
-    return notes
+        return [f"{name} is {least:g} in {count:,} rows. If that is a code, set missing."]
+    return []

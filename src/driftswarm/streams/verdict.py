@@ -55,14 +55,15 @@ class Verdict:
         )
         if self.suspicious:
             return (
-                "Verdict: cannot tell. The fit is suspiciously exact, so the features probably give "
-                "the target away.\nLeave out any that would not be known before it, and replay again."
+                "Verdict: cannot tell. The fit is suspiciously exact, so the features probably "
+                "give the target away.\nLeave out any that would not be known before it, and "
+                "replay again."
             )
         few = "" if math.isfinite(self.effect.low) else " There are too few rows for an interval."
         slight = ": they add under 1%" * (abs(self.added.value) < _NEGLIGIBLE)
         return (
-            f"Verdict: {words[self.outcome]}{small}. Against {self.baseline}, the best single-model "
-            f"baseline, {self.swarm} has {self.effect}.{few}\n"
+            f"Verdict: {words[self.outcome]}{small}. Against {self.baseline}, the best "
+            f"single-model baseline, {self.swarm} has {self.effect}.{few}\n"
             f"With the swarms, auto has {self.added} than without them{slight}.\n"
             f"Use {self.use}."
         )
@@ -105,7 +106,7 @@ def judge(losses: Mapping[str, Floats], without_swarms: Floats) -> Verdict:
 def likely_changes(paths: Floats, covariance: Floats, loss: float, first: int) -> NDArray[np.intp]:
     """Where, from point `first` on, `paths` of a level and slopes step to a new place and stay.
 
-    A step counts if it moves predictions by a tenth of the mean `loss` and stands out from the rest.
+    A step counts if it is worth a tenth of the mean `loss`, and stands out from the rest.
     """
     reach = max(len(paths) // 100, 10)
     if len(paths) < max(first, reach) + 2 * reach:

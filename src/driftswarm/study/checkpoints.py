@@ -31,7 +31,7 @@ class Checkpoints:
     def check(self, runs: int) -> None:
         """Refuse a folder with another study's blocks, or with runs that `runs` would discard."""
         for other in self.folder.own.glob("blocks-*"):
-            if other != self.path:
+            if other != self.path and any(other.iterdir()):
                 raise StudyError(
                     f"{self.folder.path} holds a different study, unfinished{self._how(other)}. "
                     f"{ELSEWHERE}"
@@ -42,11 +42,6 @@ class Checkpoints:
                 f"runs = {runs} would discard some of the {begun} runs begun in "
                 f"{self.folder.path}. {ELSEWHERE}"
             )
-
-    def begin(self) -> None:
-        """Mark the folder as this study's."""
-        self.path.mkdir(exist_ok=True)
-        self.folder.replace(self.path / _DESCRIPTION, json.dumps(self.described).encode())
 
     def spans(self) -> dict[int, dict[int, int]]:
         """For each tile, where each stored block's runs start and stop."""
@@ -77,6 +72,9 @@ class Checkpoints:
 
     def save(self, tile: int, runs: range, state: BlockState) -> None:
         """Store a block's state, whole or not at all."""
+        if not (self.path / _DESCRIPTION).exists():
+            self.path.mkdir(exist_ok=True)
+            self.folder.replace(self.path / _DESCRIPTION, json.dumps(self.described).encode())
         leaves, buffer, file = jax.tree.leaves(state.outcome), io.BytesIO(), self._file(tile, runs)
         np.savez(
             buffer, json.dumps([len(leaves), state.stretch, versions()]), *leaves, *state.batch

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any
@@ -15,6 +16,7 @@ from driftswarm.study.workers import Submit, Workers, choose_devices, hardware_o
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 60
 _RECOUNT_SECONDS = 5
+_ABANDONED_SECONDS = 600
 _SAME_INSTALL = "Install the same versions of driftswarm and JAX on every host."
 
 
@@ -71,6 +73,7 @@ class Cluster(Workers):
             lanes=sum(each.lanes for each in found),
         )
         self._slots, self._counted = self.hardware.slots, time.monotonic()
+        self._last_seen = self._counted
 
     @contextlib.contextmanager
     def pool(self, limit: int) -> Iterator[Submit]:
@@ -83,6 +86,13 @@ class Cluster(Workers):
     def slots(self) -> int:
         if time.monotonic() > self._counted + _RECOUNT_SECONDS:  # workers come and go
             self._slots, self._counted = sum(self.client.nthreads().values()), time.monotonic()
+            if self._slots:
+                self._last_seen = self._counted
+            elif self._counted > self._last_seen + _ABANDONED_SECONDS:
+                raise ConnectionError("The cluster has no workers left. Start some, and run again.")
+            else:
+                wait = f"{_ABANDONED_SECONDS // 60} minutes"
+                warnings.warn(f"The cluster has no workers. Waiting up to {wait}.", stacklevel=1)
         return max(self._slots, 1)
 
 

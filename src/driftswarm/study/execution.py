@@ -51,7 +51,7 @@ class Job:
         self.recording = Recording(int(study.steps), math.ceil(study.steps / MOST_TIMES))
         self.points = study.points()
         self.tiles = list(cut_tiles(self.points, read_axes(study.sweep), study.dtype))
-        self.predictors = len(study.simulation.deployable)
+        self.predictors = len(self.points[0].deployable)
         has_mean = all(point.has_mean_regret for point in self.points)
         self.curves = 0 if has_mean else _MOST_CURVES
         beside_runs = (4 + min(self.curves, study.runs)) * MOST_TIMES + 8 * len(AGES)

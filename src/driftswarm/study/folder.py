@@ -21,7 +21,7 @@ ELSEWHERE = "Choose another output folder."
 
 
 class Folder:
-    """A folder that holds one study's or replay's results, and the files that are drawn from them."""
+    """A folder that holds one study's or replay's results, and the files drawn from them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -56,6 +56,9 @@ class Folder:
             self._check_free(names)
             return None
         results = self.load()
+        if RESULTS in self._written() and self._is_users(RESULTS):
+            fix = "Move it away to compute the study again."
+            raise StudyError(f"{self.path / RESULTS} is damaged, or has been edited. {fix}")
         if found := difference(results.attrs, described):
             raise StudyError(f"{self.path} holds a different study: {found}. {ELSEWHERE}")
         if results.sizes["run"] > runs:
@@ -111,8 +114,10 @@ class Folder:
         for name, content in files.items():
             digest = hashlib.sha256(content).hexdigest()
             self._protect(name, digest)
+            # The process may die between the two writes, so both contents count as ours.
+            digests = {name: [digest, _digest(self.path / name)]}
+            self.replace(self._digests, json.dumps(self._written() | digests).encode())
             self.replace(self.path / name, content)
-            self.replace(self._digests, json.dumps(self._written() | {name: digest}).encode())
 
     def _protect(self, name: str, incoming: str | None = None) -> None:
         if self._is_users(name, incoming):
@@ -120,10 +125,11 @@ class Folder:
 
     def _is_users(self, name: str, incoming: str | None = None) -> bool:
         file = self.path / name
-        return os.path.lexists(file) and _digest(file) not in (incoming, self._written().get(name))
+        ours = (incoming, *self._written().get(name, ()))
+        return os.path.lexists(file) and (not (found := _digest(file)) or found not in ours)
 
-    def _written(self) -> dict[str, str]:
-        """The digest of each file as it was last written."""
+    def _written(self) -> dict[str, list[str]]:
+        """The digests of each file as it was last written, and just before."""
         try:
             return dict(json.loads(self._digests.read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -148,7 +154,7 @@ class Folder:
 
 def _digest(file: Path) -> str:
     if file.is_symlink() or not file.is_file():
-        return "not a file of ours"
+        return ""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -69,7 +69,7 @@ def assemble(
         for end, suffix in zip(median_interval(pooled.curves), ("", "_low", "_high"), strict=True):
             variables[f"regret_median{suffix}"] = variable(end, "predictor", "time")
 
-    simulation = study.simulation
+    simulation = points[0]
     names = sorted(simulation.deployable)
     roles = dict.fromkeys(simulation.synthesis, "synthesis")
     roles |= dict.fromkeys(simulation.baselines, "baseline")

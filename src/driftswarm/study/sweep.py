@@ -49,7 +49,16 @@ def grid(simulation: Simulation, axes: Axes) -> Iterator[Simulation]:
 
 def _read_axis(path: Any, values: Any) -> dict[Any, Any]:
     key = f'sweep."{path}"'
-    if path in ("steps", "runs", "standard_error", "seed", "dtype", "synthesis", "baselines"):
+    if path in (
+        "steps",
+        "runs",
+        "standard_error",
+        "seed",
+        "dtype",
+        "synthesis",
+        "baselines",
+        "regret",
+    ):
         raise bad_value(key, values, "cannot be an axis. Sweep one setting of the simulation.")
     if is_range(values):
         values = _range(key, values)

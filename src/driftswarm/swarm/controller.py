@@ -11,6 +11,10 @@ from driftswarm.core.sums import sum_last
 from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
 
 _RESPONSES_PER_MEMORY = 4.0
+_LEAST_SPREAD = 1e-3  # in units of the base's loss, so that the tracker has something to work with
+_STRAY = (
+    3.0  # a mutant far beyond the wanted spread is no use, so it counts as only this many times
+)
 
 
 class Feedback(NamedTuple):
@@ -23,6 +27,7 @@ class Feedback(NamedTuple):
     rate: jax.Array
     """The expected mutations per mutant and round."""
     decay: jax.Array
+    selects: bool
 
 
 class Controller(Component, abc.ABC):
@@ -63,9 +68,9 @@ class AdaptiveState(NamedTuple):
 
     variance: jax.Array
     tracker: jax.Array
-    """A coefficient on each member's distance from the cloud's mean prediction."""
+    """A coefficient on each member's signal."""
     sums: jax.Array
-    """Of 1, the lag, the cloud's spread in predictions and in parameters, and the lag's size."""
+    """Of 1, the lag, its size, the base's loss, the signals' power, and the mutants that moved."""
 
 
 class Adaptive(Controller, kind="adaptive"):
@@ -83,7 +88,7 @@ class Adaptive(Controller, kind="adaptive"):
     width: Scalar = number(1.0, above=0)
 
     def init(self, members: int, scale: jax.Array) -> AdaptiveState:
-        return AdaptiveState(scale * scale, jnp.zeros(members), jnp.zeros(5))
+        return AdaptiveState(scale * scale, jnp.zeros(members), jnp.zeros(6))
 
     def scale(self, state: AdaptiveState) -> jax.Array:
         return safe_sqrt(state.variance)
@@ -93,30 +98,39 @@ class Adaptive(Controller, kind="adaptive"):
         values = feedback.predictions.reshape(members, -1).T
         sound = jnp.abs(values) < float_limits().max ** 0.25
         values = jnp.where(sound, values - values[:, :1], 0)  # so that ties are exact
-        centre = sum_last(values) / members
-        apart = values - centre[:, None]
-        error = feedback.target.ravel() - feedback.predictions[0].ravel() - centre
-        forecast = sum_last(apart * state.tracker[None])
-        offsets = feedback.offsets - feedback.offsets.mean(1, keepdims=True)
-        spreads = jnp.mean(apart * apart), sum_last((offsets * offsets).sum(0)) / members
-        lag = jnp.mean(forecast * error)
-        terms = jnp.stack([jnp.ones(()), lag, *spreads, jnp.abs(lag)])
+        offsets, error = feedback.offsets, (feedback.target - feedback.predictions[0]).ravel()
+        base_loss = jnp.mean(error * error)
+        if feedback.selects:  # then the cloud's centre leaves the base
+            centre = sum_last(values) / members
+            values, error = values - centre[:, None], error - centre
+            offsets = offsets - offsets[:, -1:]
+            offsets = offsets - offsets.mean(1, keepdims=True)
+        # Each member counts by its direction alone, so a cloud of any width gives the same signal.
+        extents = (offsets * offsets).sum(0)
+        signals = values * safe_divide(1, safe_sqrt(extents))[None]
+        forecast, power = (
+            sum_last(signals * state.tracker[None]),
+            sum_last(signals * signals).mean(),
+        )
+        lag, moved = jnp.mean(forecast * error), sum_last((extents > 0).astype(float))
+        terms = jnp.stack([jnp.ones(()), lag, jnp.abs(lag), base_loss, power, moved])
         sums = (1 - 1 / self.memory) * state.sums + terms
-        rounds, lag, spread, offset_spread, size = sums
-
-        # The recent spread in the step's divisor keeps an input near 0 from throwing the tracker.
-        step = safe_divide(2 * self.tracking, members * (spreads[0] + spread / rounds))
-        tracker = state.tracker + step * (apart * (error - forecast)[:, None]).mean(0)
+        rounds, gain = sums[0], safe_divide(sums[4], sums[5])
+        lag, lag_size, base_loss = sums[1:4] / rounds
+        # The usual power in the divisor keeps an input near 0 from throwing the tracker.
+        step = safe_divide(2 * self.tracking, power + gain * moved)
+        tracker = state.tracker + step * (signals * (error - forecast)[:, None]).mean(0)
 
         # The cloud can only widen, so it would ratchet up on noise if the lag were taken on trust.
-        lag = jnp.maximum(lag - size / jnp.sqrt(rounds), 0)
-        wanted = self.width * safe_divide(lag, spread) * offset_spread / rounds
-        growth = jnp.maximum(wanted - spreads[1], 0) / self.memory
+        lag = jnp.clip(lag - lag_size / jnp.sqrt(rounds), _LEAST_SPREAD * base_loss, base_loss)
+        wanted = safe_divide(self.width * lag, gain)
+        extent = sum_last(jnp.minimum(extents, _STRAY * wanted)) / members
+        growth = jnp.maximum(wanted - extent, 0) / self.memory
         growth += feedback.decay * (2 - feedback.decay) * wanted
-        variance = safe_divide(growth, feedback.rate)
         # Until some mutant differs from the base, there is nothing to measure.
-        blend = jnp.where(spread > 0, jnp.minimum(_RESPONSES_PER_MEMORY / rounds, 1), 0)
-        later = AdaptiveState(state.variance + blend * (variance - state.variance), tracker, sums)
+        blend = jnp.where(wanted > 0, jnp.minimum(_RESPONSES_PER_MEMORY / rounds, 1), 0)
+        variance = (1 - blend) * state.variance + blend * safe_divide(growth, feedback.rate)
+        later = AdaptiveState(variance, tracker, sums)
         usable = jnp.isfinite(later.variance + sums.sum() + step)
         kept: AdaptiveState = jax.tree.map(
             lambda new, old: jnp.where(usable, new, old), later, state

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, named_parts, part
+from driftswarm.core.derivatives import jumping
 from driftswarm.core.errors import StudyError
 from driftswarm.core.sums import spread
 from driftswarm.core.tracing import after, materialised, working_numbers
@@ -99,19 +100,15 @@ class Ensemble(Component):
 
         `base`, here and below, stands in for the learner's fit, for a caller who does the training.
         """
-        base = self._base(state, base)
-
-        def on_input(x: PyTree) -> jax.Array:
-            apply = functools.partial(self.model.apply_swarm, offsets=state.offsets, x=x)
-            predictions: jax.Array = combined(apply, base)
-            return predictions
-
-        with jax.default_matmul_precision("highest"):
-            members = self.model.over_round(on_input, self.model.as_input(x))
-        rules = self.synthesis.items()
-        return Forecast(
-            members, {name: rule.predict(state.rules[name], members) for name, rule in rules}
-        )
+        members = self._predictions(state, self._input(state, x), self._base(state, base))
+        synthesis = {
+            name: rule.predict(state.rules[name], members) for name, rule in self.synthesis.items()
+        }
+        if self.swarm.selects or (base is None and self.learner and not self.learner.continuous):
+            return jumping("the swarm's forecast", Forecast(members, synthesis), state)
+        for name in (name for name, rule in self.synthesis.items() if not rule.continuous):
+            synthesis[name] = jumping(name, synthesis[name], state.rules[name])
+        return Forecast(members, synthesis)
 
     def update(
         self,
@@ -127,7 +124,7 @@ class Ensemble(Component):
         `increments` are the mutation at unit scale, shaped like `state.offsets`, if it was drawn
         earlier. Otherwise it is drawn here, with the same result.
         """
-        x, y = self.model.as_input(x), jnp.asarray(y, float if self.loss.elementwise else None)
+        x, y = self._input(state, x), jnp.asarray(y, float if self.loss.elementwise else None)
         fit = self._base(state, base)
         if base is None and self.learner is not None:
             with jax.default_matmul_precision("highest"):
@@ -138,7 +135,7 @@ class Ensemble(Component):
             increments = events.after(state.round, 1)[0]
         chex.assert_equal_shape([increments, state.offsets])
 
-        members, offsets = after(self.predict(state, x, base=fit).members, state.offsets)
+        members, offsets = after(self._predictions(state, x, fit), state.offsets)
         loss = functools.partial(self.loss.of_round, target=y)
         rules = self.synthesis.items()
         state = state._replace(
@@ -149,7 +146,7 @@ class Ensemble(Component):
         if self.swarm.is_steered:
             rate, decay = jnp.asarray(mutation.rate, float), jnp.asarray(mutation.decay, float)
             target = shaped_like(members[0], y, "The controller")
-            feedback = Feedback(members, target, offsets, rate, decay)
+            feedback = Feedback(members, target, offsets, rate, decay, self.swarm.selects)
             state = state._replace(
                 controller=self.swarm.controller.update(state.controller, feedback)
             )
@@ -183,6 +180,18 @@ class Ensemble(Component):
         """The mutations that `key` stands for."""
         mutation = self.swarm.mutation
         return Events.plan(key, mutation.rate, mutation.law, self.swarm.size, parameters)
+
+    def _input(self, state: EnsembleState, x: PyTree) -> PyTree:
+        return self.model.as_input(x, len(state.offsets))
+
+    def _predictions(self, state: EnsembleState, x: PyTree, base: PyTree) -> jax.Array:
+        def on_input(x: PyTree) -> jax.Array:
+            apply = functools.partial(self.model.apply_swarm, offsets=state.offsets, x=x)
+            predictions: jax.Array = combined(apply, base)
+            return predictions
+
+        with jax.default_matmul_precision("highest"):
+            return self.model.over_round(on_input, x)
 
     def _selected(self, state: EnsembleState, members: jax.Array, loss: RoundLoss) -> EnsembleState:
         words = draws.words(state.key_data, state.round, 0)

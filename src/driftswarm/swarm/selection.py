@@ -61,7 +61,7 @@ class Resample(Selection, kind="resample"):
     def select(
         self, state: jax.Array, losses: jax.Array, words: draws.Words
     ) -> tuple[jax.Array, jax.Array]:
-        losses, mutants = jax.lax.stop_gradient(losses[1:]), len(losses) - 1
+        losses, mutants = losses[1:], len(losses) - 1
         if not mutants:
             return state, jnp.zeros(1, jnp.int32)
         sound = jnp.abs(losses) < float_limits().max / (100 * mutants)

@@ -1,6 +1,8 @@
 """The mean over runs, with a gradient that is right for every number."""
 
 import functools
+import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -84,7 +86,12 @@ def _reads_jumps(jaxpr: Any, runs: Trajectory, simulation: Simulation) -> bool:
     """Whether a traced function of `runs` uses an output whose derivatives cannot be averaged."""
     wild = {name for name, rule in simulation.synthesis.items() if rule.heavy_tailed_slopes}
     calm = jax.tree.map(lambda _: False, runs)
-    marked = map_jumping(lambda *_: True, calm, simulation, simulation.discontinuous | wild)
+    marked = map_jumping(
+        lambda _, part: jax.tree.map(operator.not_, part),
+        calm,
+        simulation,
+        simulation.discontinuous | wild,
+    )
     used = {id(variable) for each in jaxpr.eqns for variable in each.invars}
     used |= set(map(id, jaxpr.outvars))
     inputs = zip(jaxpr.invars, jax.tree.leaves(marked), strict=True)
@@ -107,7 +114,7 @@ def _runs(simulation: Simulation, keys: jax.Array, recording: Recording) -> PyTr
     groups = -(-len(keys) // most)
     working, width = working_numbers(simulation), -(-len(keys) // groups)
     group: Callable[[jax.Array], PyTree] = jax.vmap(lambda key: play(working, key, recording))
-    if groups == 1:
+    if groups == 1 or any(jax.typeof(keys).sharding.spec):  # or the caller has shared them out
         return group(keys)
     padded = keys[jnp.arange(groups * width) % len(keys)].reshape(groups, width, -1)
     runs = jax.lax.map(jax.checkpoint(group, prevent_cse=False), padded)
@@ -148,7 +155,11 @@ def _offsets(simulation: Simulation, path: str, steps: int) -> tuple[jax.Array, 
         step = _RATE_STEP * (value - low)
     else:
         step = _OTHER_STEP * jnp.where(jnp.isfinite(room), room, jnp.maximum(jnp.abs(value), 1))
-    step = jnp.where(step > 0, step, 0.1 / steps)
+    # Rates and discounts have no units, and a step far below one per run would meet no change.
+    unit_free = spec.probability or math.isfinite(high - low)
+    sets_scale = path.endswith(".rate") and simulation.swarm.mutation.drift_ratio is not None
+    least = min(0.1 / steps, (high - low) / 20)
+    step = jnp.where(step > (least if unit_free and not sets_scale else 0), step, least)
     lowest, highest = jnp.asarray(low, float), jnp.asarray(high, float)
     if path == MUTATION_RATE:
         # Sparse and dense draws share no randomness, so a difference must not span the switch.

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +18,12 @@ from driftswarm.core import draws
 from driftswarm.core.compiler import cpu_options
 from driftswarm.core.component import Choice, Count, numbers_of, with_numbers
 from driftswarm.core.errors import StudyError, bad_value
+from driftswarm.core.paths import set_paths
 from driftswarm.core.validation import Checker, check_field, validate
 from driftswarm.simulation.simulate import check_run, simulate
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import Trajectory
+from driftswarm.swarm.swarm import DEFAULT_SCALE
 from driftswarm.tuning.expectation import expectation
 from driftswarm.tuning.ranges import Range, checked_paths, range_of
 
@@ -93,6 +95,8 @@ def tune(
         score_runs: The runs that score the result.
     """
     check_run(simulation, steps)
+    if simulation.swarm.mutation.scale is simulation.swarm.mutation.drift_ratio is None:
+        simulation = set_paths(simulation, {"swarm.mutation.scale": DEFAULT_SCALE})
     checker, paths = Checker(), checked_paths(simulation, "paths", paths)
     check_field(checker, "predictor", predictor, Choice(tuple(simulation.deployable)))
     for name, size in {"iterations": iterations, "runs": runs, "score_runs": score_runs}.items():
@@ -100,10 +104,12 @@ def tune(
     checker.require(paths, "paths", paths, "is empty. Name at least one number.")
     if optimizer is None:
         optimizer = optax.adam(optax.cosine_decay_schedule(_LONGEST_STEP, iterations), 0.5, 0.9)
-    is_optimizer = isinstance(optimizer, optax.GradientTransformation)
+    is_optimizer = hasattr(optimizer, "init") and hasattr(optimizer, "update")
     checker.require(
         is_optimizer, "optimizer", optimizer, "is not optax's. Use optax.adam(0.1), say."
     )
+    if not isinstance(optimizer, optax.GradientTransformation):
+        optimizer = optax.GradientTransformation(optimizer.init, optimizer.update)
 
     numbers = numbers_of(simulation)
     ranges = {path: range_of(simulation, path, numbers[path][1]) for path in paths}
@@ -193,6 +199,10 @@ def _programs(predictor: str, steps: int) -> tuple[Callable[..., Any], Callable[
     )
 
 
+def _no_line_search(*_arguments: Any, **_options: Any) -> NoReturn:
+    raise StudyError("optimizer searches along a line, which noisy regrets defeat. Leave that out.")
+
+
 def _descend(
     objective: _Objective,
     ranges: dict[str, Range],
@@ -207,14 +217,17 @@ def _descend(
         return {path: ranges[path].value(place[path]) for path in ranges}
 
     @jax.jit
-    def step(place: Any, state: Any, slopes: Any) -> Any:
+    def step(place: Any, state: Any, value: float, slopes: Any) -> Any:
         (gradient,) = jax.vjp(values_at, place)[1](slopes)
-        moves, state = optimizer.update(gradient, state, place)
+        moves, state = optax.chain(optimizer).update(
+            gradient, state, place, value=value, grad=gradient, value_fn=_no_line_search
+        )
         moved: Any = optax.apply_updates(place, moves)
         return {p: jnp.clip(moved[p], -ranges[p].reach, ranges[p].reach) for p in ranges}, state
 
     place = {path: jnp.asarray(ranges[path].coordinate(start[path]), float) for path in ranges}
-    state, sound, rows, unit = optimizer.init(place), [], [], 0.0
+    state, sound, rows, unit = optax.chain(optimizer).init(place), [], [], 0.0
+    first_unit = 0.0
     for iteration in range(iterations):
         values = jax.tree.map(float, values_at(place))
         regret, slopes = objective.slopes(values, key, iteration, runs)
@@ -222,8 +235,10 @@ def _descend(
         if np.isfinite([regret, *slopes.values()]).all():
             sound.append(place)
             # An earlier batch sets the unit, since this one's size is tied to its slope's noise.
-            scaled = {path: slope / (unit or abs(regret) or 1) for path, slope in slopes.items()}
-            (place, state), unit = step(place, state, scaled), abs(regret)
+            unit = unit or abs(regret) or 1
+            first_unit = first_unit or unit
+            scaled = {path: slope / unit for path, slope in slopes.items()}
+            (place, state), unit = step(place, state, regret / first_unit, scaled), abs(regret)
         elif sound:  # runs diverged, so go halfway back
             place = jax.tree.map(lambda here, there: (here + there) / 2, place, sound[-1])
         else:
