@@ -9,7 +9,7 @@ import sys
 import jax
 import numpy as np
 
-from benchmarks import agreement, gradients, ours, plain_jax, scaling
+from benchmarks import agreement, filter_swarm, gradients, ours, plain_jax, scaling
 from benchmarks.timing import Timing, check, time_all
 from benchmarks.workload import Workload
 
@@ -32,6 +32,8 @@ OTHER_CASES = {
     "memory": scaling.memory,
     "gradient": gradients.gradient_cost,
     "tune": gradients.tuning,
+    "filters": filter_swarm.speed,
+    "replay": scaling.long_replay,
 }
 
 

@@ -1,7 +1,6 @@
 """Helpers that keep control flow cheap and derivatives honest under JAX's transformations."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,29 +31,18 @@ def _batch_max_rule(_size: int, _batched: list[bool], value: jax.Array) -> tuple
     return batch_max(value), False
 
 
-def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
-    """`function` of arrays, which `vmap` turns into a loop, even if the batch is sharded."""
-    looped = jax.custom_batching.custom_vmap(function)
+def on_any_mesh(function: Callable[..., T], *arguments: Any) -> T:
+    """`function(*arguments)`, with any explicit mesh that they lie on left to the compiler.
 
-    @looped.def_vmap
-    def over_batch(size: int, batched: list[bool], *arrays: jax.Array) -> Any:
-        shardings = [jax.typeof(each).sharding for each in itertools.compress(arrays, batched)]
-        split = next((each for each in shardings if each.spec[0] is not None), None)
-
-        def placed(array: jax.Array, *spec: Any) -> jax.Array:
-            return array if split is None else jax.reshard(array, split.update(spec=jax.P(*spec)))
-
-        def one(rows: list[jax.Array]) -> Any:
-            given = iter(rows)
-            return looped(
-                *(next(given) if own else a for a, own in zip(arrays, batched, strict=True))
-            )
-
-        outputs = jax.lax.map(one, [placed(each) for each in itertools.compress(arrays, batched)])
-        outputs = jax.tree.map(lambda each: placed(each, split and split.spec[0]), outputs)
-        return outputs, jax.tree.map(lambda _: True, outputs)
-
-    return looped
+    Explicit sharding refuses gathers and loops over a batch, and a run needs both.
+    """
+    meshes = (jax.typeof(each).sharding.mesh for each in jax.tree.leaves(arguments))
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if mesh is None:
+        return function(*arguments)
+    with jax.sharding.use_abstract_mesh(mesh):
+        result: T = jax.sharding.auto_axes(function, out_sharding=jax.P())(*arguments)
+    return result
 
 
 def materialised(tree: T) -> T:

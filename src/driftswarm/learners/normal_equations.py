@@ -16,7 +16,6 @@ from driftswarm.core.tracing import (
     batch_max,
     float_limits,
     materialised,
-    one_at_a_time,
     safe_divide,
     varying_like,
 )
@@ -69,7 +68,9 @@ def _lapack(function: Callable[..., Any], *arguments: jax.Array) -> Any:
     There a batched LAPACK call blocks a pool thread while it waits for others of the same pool,
     so as many such calls at once as there are cores never return.
     """
-    return jax.lax.platform_dependent(*arguments, cpu=one_at_a_time(function), default=function)
+    return jax.lax.platform_dependent(
+        *arguments, cpu=jax.custom_batching.sequential_vmap(function), default=function
+    )
 
 
 def _cholesky(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:

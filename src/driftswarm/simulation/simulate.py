@@ -14,7 +14,7 @@ from driftswarm.core import draws
 from driftswarm.core.component import Choice, Count
 from driftswarm.core.derivatives import jumping
 from driftswarm.core.errors import StudyError
-from driftswarm.core.tracing import varying_like, working_numbers
+from driftswarm.core.tracing import on_any_mesh, varying_like, working_numbers
 from driftswarm.core.validation import Checker, check_field, validate
 from driftswarm.simulation.engine import Recording, Run
 from driftswarm.simulation.simulation import Simulation
@@ -51,7 +51,8 @@ def simulate(
     ([100, 200, 250], ['auto', 'base', 'best_member', 'mean_member'])
     """
     in_range, recording = check_run(simulation, steps), recording_of(steps, record, every)
-    trajectory = play(working_numbers(simulation), draws.checked_key(key), recording)
+    run = functools.partial(play, recording=recording)
+    trajectory = on_any_mesh(run, working_numbers(simulation), draws.checked_key(key))
     return finished(simulation, trajectory, in_range)
 
 

@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from driftswarm.core import draws
 from driftswarm.core.component import Number, PyTree, map_numbers, numbers_of, with_numbers
 from driftswarm.core.errors import bad_value
-from driftswarm.core.tracing import working_numbers
+from driftswarm.core.tracing import on_any_mesh, working_numbers
 from driftswarm.simulation.engine import Recording
 from driftswarm.simulation.simulate import check_run, finished, map_jumping, play, recording_of
 from driftswarm.simulation.simulation import Simulation
@@ -113,7 +113,9 @@ def _runs(simulation: Simulation, keys: jax.Array, recording: Recording) -> PyTr
     most = max(1, _GROUP_COEFFICIENTS[jax.default_backend() == "cpu"] // coefficients)
     groups = -(-len(keys) // most)
     working, width = working_numbers(simulation), -(-len(keys) // groups)
-    group: Callable[[jax.Array], PyTree] = jax.vmap(lambda key: play(working, key, recording))
+    group: Callable[[jax.Array], PyTree] = jax.vmap(
+        lambda key: on_any_mesh(functools.partial(play, recording=recording), working, key)
+    )
     if groups == 1 or any(jax.typeof(keys).sharding.spec):  # or the caller has shared them out
         return group(keys)
     padded = keys[jnp.arange(groups * width) % len(keys)].reshape(groups, width, -1)

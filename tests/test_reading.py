@@ -1,0 +1,115 @@
+"""Tables as people save them give the clean table's stream, or a message."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import driftswarm as ds
+from driftswarm.streams import reading, stream
+from driftswarm.streams.stream import Choices, read_stream
+
+CLEAN = "day,load,air temp,y\n2024-01-01,1500.25,-0.5,3\n2024-01-02,,2,4.5\n2024-01-03,7,1e-3,5\n"
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+SAVED = {
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "thousands": EUROPEAN.replace("1500", "1.500"),
+    "quoted thousands": CLEAN.replace("1500.25", '"1,500.25"'),
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "spaces and case": CLEAN.replace("air temp,y", " Air  Temp , Y ").replace(",", ", "),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "titles": 'Y\nThe "meter, export\n,,,\n' + CLEAN,
+    "trailing separators": CLEAN.replace("5\n", "5,\n"),
+    "stray commas": EUROPEAN.replace("\n", ";;,,\n") + ";;;;;,,\n",
+    "named gaps": CLEAN.replace(",,", ",N/A,"),
+    "a code": CLEAN.replace(",,", ",-200.0,"),
+    "an index": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+}
+
+
+def read(data, target="y", features=None, decimal=None):
+    return read_stream(data, Choices(target, features, None, [-200], decimal, "utf-8"))
+
+
+def saved(tmp_path, text):
+    (tmp_path / "data.csv").write_bytes(text.encode())
+    return tmp_path / "data.csv"
+
+
+def assert_clean(found):
+    np.testing.assert_array_equal(found.y, [3, 4.5, 5])
+    np.testing.assert_array_equal(found.x, [[1500.25, -0.5], [np.nan, 2], [7, 1e-3]])
+    assert "Left out, as dates or text: day." in found.notes
+    assert "Missing cells: 1 in load." in found.notes
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_as_people_save_it(tmp_path, name, monkeypatch):
+    monkeypatch.setattr(reading, "_CHUNK_CELLS", 40)  # two rows at a time
+    assert_clean(read(saved(tmp_path, SAVED[name])))
+
+
+def test_gzip_parquet_frames_and_arrays(tmp_path):
+    frame = pd.read_csv(saved(tmp_path, CLEAN), parse_dates=["day"])
+    frame.to_parquet(tmp_path / "data.parquet")
+    (tmp_path / "data.tsv.gz").write_bytes(gzip.compress(SAVED["tabs"].encode()))
+    for data in (frame, frame.to_dict("list"), tmp_path / "data.parquet", tmp_path / "data.tsv.gz"):
+        assert_clean(read(data))
+    assert_clean(read(frame, frame["y"]))
+    assert read(frame, features=["AIR TEMP"]).features == ["air temp"]
+    found = read(np.array([[1, 2], [3, -200]]), np.array([5, 6]))
+    np.testing.assert_array_equal(np.c_[found.x, found.y], [[1, 2, 5], [3, np.nan, 6]])
+
+
+@given(st.lists(st.floats(-1e50, 1e50), min_size=1, max_size=5), st.sampled_from(".,"))
+def test_numbers_are_read_exactly(values, mark):
+    cells = [repr(value).replace(".", mark) for value in [*values, 0.5]]
+    np.testing.assert_array_equal(
+        read({"y": cells}).y[:-1], np.where(np.equal(values, -200), np.nan, values)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("1e-3", "oops"), "Row 3 of column 'air temp' holds 'oops'"),
+        (CLEAN.replace("1e-3", "inf"), "Row 3 of column 'air temp' holds 'inf'"),
+        (CLEAN.replace("4.5", '"4,5"'), "Row 2 of column 'y' holds '4,5'"),
+        (CLEAN.replace("4.5", "4,5"), "Row 2 of .* has more cells than the header"),
+        ("x;y\n1,234;5\n2,500;6\n", "'1,234', whose mark may .* Set decimal"),
+        ("x;y\n1.234;5\n2.500;6\n", "'1.234', whose mark may .* Set decimal"),
+        (CLEAN.replace(",y", ",yy"), "'y' is not a column .* Did you mean 'yy'"),
+        (CLEAN.replace("load", "y"), "names 2 columns"),
+        (CLEAN.replace("2024-01-01", "2024-02-01"), "the newest row comes first"),
+        (CLEAN + "Total,1,2,3\n", "Row 4 holds totals"),
+        (CLEAN.replace("1e-3", '"1'), "is not a table"),
+        ("x,y\n1,\n2,\n", "'y' holds no numbers"),
+        ("x,y\n", "has no rows"),
+        ("", "needs a header row"),
+        (",".join(["y", *map("x{}".format, range(65))]) + "\n" + "1," * 66, "limit of 64"),
+    ],
+    ids=lambda each: each[:20],
+)
+def test_a_bad_or_ambiguous_file_gets_its_cause(tmp_path, text, message):
+    with pytest.raises(ds.StudyError, match=message):
+        read(saved(tmp_path, text))
+
+
+def test_options_settle_doubts_and_limits_hold(tmp_path, monkeypatch):
+    doubtful = saved(tmp_path, "x;y\n1,234;5\n")
+    assert [read(doubtful, decimal=mark).x.item() for mark in ",."] == [1.234, 1234]
+    assert "y is -999 in 2 rows" in read({"y": [1, -999, 2, 3, -999]}).notes[0]
+    (tmp_path / "data.csv").write_bytes("é,y\n1,2".encode("cp1252"))
+    for name, message in {"data.csv": "is not utf-8 text", "none.csv": "Cannot read"}.items():
+        with pytest.raises(ds.StudyError, match=message):
+            read(tmp_path / name)
+    with pytest.raises(ds.StudyError, match="is the target itself"):
+        read({"y": [1]}, features=["Y"])
+    monkeypatch.setattr(stream, "MOST_ROWS", 2)
+    with pytest.raises(ds.StudyError, match="past the limit of 2 rows"):
+        read(saved(tmp_path, CLEAN))

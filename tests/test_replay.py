@@ -1,0 +1,202 @@
+"""Replays of generated streams, which share one shape so as to compile once, and of real ones."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import driftswarm as ds
+from driftswarm.streams.example import CHANGE_POINTS, example_stream
+from driftswarm.streams.verdict import effect
+from tests.helpers import contents
+
+pytestmark = pytest.mark.long
+FEATURES = ["a", "b", "c", "d"]
+
+
+def still(seed=0, rows=600, noise=None):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 4)) * [1, 10, 0.1, 1] + [0, 5, 100, 0]
+    noise = rng.normal(size=rows) if noise is None else noise(rng, rows)
+    return pd.DataFrame(x, columns=FEATURES).assign(y=3 + x @ [1, 0.1, 5, 0] + noise)
+
+
+def forecasts(data, **options):
+    return ds.replay(data, "y", **options).predictions.drop(columns=["row", "target", "scored"])
+
+
+def losses(found):
+    return found.summary.set_index("predictor")["loss"]
+
+
+def test_jumps_are_found_and_the_filter_swarm_helps():
+    found = ds.replay(example_stream(), "y")
+    assert (found.verdict.outcome, found.verdict.use) == ("helps", "filter_swarm")
+    assert losses(found)["filter_swarm"] < losses(found)["swarm"] < losses(found)["base"] / 3
+    np.testing.assert_allclose(found.change_points, CHANGE_POINTS, atol=10)
+    scored = found.predictions.query("scored")
+    assert scored["row"].tolist() == list(range(501, 5001))
+    for name, loss in losses(found).items():
+        assert loss == pytest.approx(np.mean((scored[name] - scored["target"]) ** 2))
+
+
+def test_base_is_least_squares_on_the_known_complete_rows_and_last_is_the_latest_target():
+    data = still()
+    data.loc[300, "a"] = data.loc[396, "y"] = np.nan
+    found = ds.replay(data, "y", delay=3)
+    made = found.predictions.iloc[400]
+    past = data.iloc[:397].dropna()
+    fit = np.linalg.lstsq(np.c_[np.ones(len(past)), past[FEATURES]], past["y"])[0]
+    assert made["base"] == pytest.approx(fit @ np.r_[1, data.loc[400, FEATURES]], abs=1e-6)
+    assert made["last"] == data.loc[395, "y"]
+    assert found.predictions.loc[300, "base":].isna().all()
+    assert found.predictions.loc[396, "base":].notna().all()
+    assert not found.predictions["scored"][[300, 396]].any()
+    assert "2 with something missing" in str(found).replace("\n", " ")
+
+
+@pytest.mark.parametrize(("row", "delay"), [(1, 0), (255, 0), (300, 5)])
+def test_nothing_looks_ahead(row, delay):
+    data, options = still(), {"features": ["a", "b"], "lags": 2, "delay": delay}
+    changed = data.copy()
+    changed.loc[row:, "y"] = -1e3 * changed.loc[row:, "y"]
+    changed.loc[row + delay + 1 :, FEATURES] *= 50
+    before, after = forecasts(data, **options), forecasts(changed, **options)
+    pd.testing.assert_frame_equal(
+        before.loc[: row + delay], after.loc[: row + delay], check_exact=True
+    )
+    assert (before.loc[row + delay + 4] != after.loc[row + delay + 4]).all()
+    pd.testing.assert_frame_equal(forecasts(data[:400], **options), before[:400], check_exact=True)
+
+
+def test_units_and_origins_change_nothing():
+    data = example_stream()[:1200]
+    moved = data * [1e-9, 1e9, 1, 1, 1e6] + [0, 0, 1e5, 0, 6e7]
+    np.testing.assert_allclose(
+        losses(ds.replay(moved, "y")), 1e12 * losses(ds.replay(data, "y")), 0.01
+    )
+
+
+def test_columns_that_wake_up_stay_bounded_and_a_rising_target_is_followed():
+    data = still(rows=2000)
+    data["b"] = np.where(np.arange(2000) % 2, 0.1 + 0.2, 0.3)
+    data["d"] = np.r_[np.zeros(1000), 1e-9, np.full(999, 1e3)]
+    found = ds.replay(data, "y")
+    assert (losses(found).drop("last") < 1.15 * 2).all()
+    assert np.ptp(found.predictions.loc[200:, "base":].to_numpy()) < 1.5 * np.ptp(data["y"])
+
+    data["y"] = np.arange(2000.0) + 0.1 * still(1, 2000)["a"]
+    data["d"] = np.arange(2000.0) + still(2, 2000)["a"]
+    assert losses(ds.replay(data, "y", delay=20))["base"] < 1.2
+
+
+def test_a_leak_is_called_suspicious_and_a_constant_is_not():
+    data = still()
+    found = ds.replay(data.assign(y=data["a"] + data["b"]), "y")
+    assert found.verdict.outcome == "cannot tell"
+    assert "suspiciously exact" in str(found)
+    constant = ds.replay(data.assign(y=2.0), "y")
+    assert (constant.verdict.outcome, constant.verdict.suspicious) == ("cannot tell", False)
+    assert not losses(constant).any()
+
+
+def test_the_users_forecast_is_a_baseline():
+    data = still(rows=2000)
+    data["mine"] = data["y"] + 0.1 * still(1, 2000)["a"]
+    found = ds.replay(data, "y", forecast="mine")
+    assert found.features == FEATURES
+    assert (found.verdict.outcome, found.verdict.baseline) == ("hurts", "forecast")
+    assert losses(found)["auto"] < 1.05 * losses(found)["forecast"]
+
+
+@pytest.mark.parametrize(
+    "noise", [None, lambda rng, rows: rng.standard_t(3, rows)], ids=["normal", "t"]
+)
+def test_without_drift_it_rarely_says_helps_or_finds_a_change(noise):
+    found = [ds.replay(still(seed, 1000, noise), "y") for seed in range(60)]
+    assert np.mean([each.verdict.outcome == "helps" for each in found]) <= 0.05
+    assert np.mean([bool(each.change_points) for each in found]) <= 0.1
+
+
+def test_the_interval_covers_for_losses_that_come_in_spells():
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(300):
+        first, second = rng.exponential(size=(2, 1000)).repeat(5, 1)
+        found = effect(0.8 * first[2:], second[2:])
+        hits.append(found.low < 0.2 < found.high)
+    assert np.mean(hits) == pytest.approx(0.95, abs=4 * np.sqrt(0.95 * 0.05 / 300))
+
+
+def test_the_command_writes_its_files_keeps_names_as_text_and_loses_nothing(tmp_path):
+    names = {"y": "=cmd()", "a": r"<b>$\x$", "b": "_b"}
+    data = still().rename(columns=names).assign(note="text", d=-200)
+    data["d"] = np.where(data.index == 7, -200, still()["d"])
+    data.to_csv(tmp_path / "data.csv", index=False)
+    arguments = ["--features", names["a"], "_b", "c", "d", "data.csv", "--target", "=CMD()"]
+    command = [sys.executable, "-m", "driftswarm", "replay", *arguments, "--missing", "-200", "x"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "Missing cells: 1 in d." in printed
+    assert "Verdict: " in printed
+
+    out = tmp_path / "replay"
+    page, summary = (out / "report.html").read_text(), pd.read_csv(out / "summary.csv")
+    assert "&lt;b&gt;" in page
+    assert "<b>" not in page
+    assert set(summary["target"]) == {"'=cmd()"}
+    columns = pd.read_csv(out / "predictions.csv").columns.tolist()
+    assert columns == ["row", "target", "scored", *summary["predictor"]]
+    before = contents(out)
+    with pytest.raises(ds.StudyError, match="replay of other data or settings"):
+        ds.replay(still(1), "y", out=out)
+    with pytest.raises(ds.StudyError, match="holds a replay"):
+        ds.run(ds.Study(), out=out)
+    assert contents(out) == before
+    (tmp_path / "predictions.csv").write_text("mine")
+    with pytest.raises(ds.StudyError, match=r"predictions\.csv would be overwritten"):
+        ds.replay(still(), "y", out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lags": -1}, "lags = -1"),
+        ({"warm_up": 1}, "warm_up = 1"),
+        ({"delay": 595}, "Only 4 of 600"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises(ds.StudyError, match=message):
+        ds.replay(still(), "y", **options)
+
+
+@pytest.mark.extended
+def test_on_real_streams_auto_beats_baselines_that_were_tuned_in_hindsight(shared):
+    folder, sensors = shared / "streams", ["S1(CO)", "S2(NMHC)", "S3(NOx)", "S4(NO2)", "S5(O3)"]
+    bikes = pd.read_csv(folder / "hour.csv")
+    bikes = bikes.assign(
+        sine=np.sin(bikes["hr"] * np.pi / 12), cosine=np.cos(bikes["hr"] * np.pi / 12)
+    )
+    streams = [
+        (
+            0.41,
+            folder / "AirQualityUCI.csv",
+            "CO(GT)",
+            [*map("PT08.{}".format, sensors), "T", "RH"],
+        ),
+        (0.54, bikes, "cnt", ["temp", "hum", "windspeed", "workingday", "sine", "cosine"]),
+        (0.0102, folder / "ETTh1.csv", "OT", None),
+        (0.24, folder / "elec.csv", "nswprice", ["nswdemand", "vicprice", "vicdemand", "transfer"]),
+    ]
+    shares = []
+    for best, *arguments in streams:
+        found = ds.replay(*arguments, missing=-200)
+        shares.append(losses(found)["auto"] / losses(found)["base"] / best)
+    assert max(shares) <= 1
+    assert sorted(shares)[2] <= 0.9
+    # On the last, three columns wake up after row 17,424. No two rows may dominate the loss.
+    scored = found.predictions.query("scored")
+    errors = scored.loc[:, "base":].sub(scored["target"], axis=0) ** 2
+    assert (errors.loc[17_400:17_600].max() < 0.02 * errors.sum()).all()
+    assert ds.replay(bikes, "cnt", ["temp", "hum", "casual", "registered"]).verdict.suspicious
