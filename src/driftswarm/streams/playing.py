@@ -92,7 +92,9 @@ def play(
     predictions = {name: predictions[name] for name in order}
 
     def blended(names: list[str]) -> Floats:
-        return _blended(np.column_stack([predictions[name] for name in names]), y, delay)
+        base = predictions["base"]  # taken out first, so that predictors which agree do so exactly
+        apart = np.column_stack([predictions[name] - base for name in names])
+        return np.asarray(base + _blended(apart, y - base, delay))
 
     with ThreadPoolExecutor(2) as pool:
         predictions["auto"], plain = pool.map(blended, [order, order[: -len(SWARMS)]])

@@ -96,6 +96,8 @@ def replayed(
     covariance = np.atleast_2d(np.cov(x[complete].T))
     first = int(np.searchsorted(found.path_rows, scored.argmax()))
     changes = likely_changes(found.paths, covariance, losses["filter_swarm"].mean(), first)
+    # A fit also steps on noise, so its steps mean something only if following them paid.
+    changes = changes if effect(losses["filter_swarm"], losses["base"]).low > 0 else changes[:0]
     unused = len(y) - len(rows)
     notes = [
         f"Predicting {stream.target} from {', '.join(names) or 'its own past'}.",
