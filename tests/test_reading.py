@@ -1,6 +1,7 @@
 """Tables as people save them give the clean table's stream, or a message."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ SAVED = {
     "stray commas": EUROPEAN.replace("\n", ";;,,\n") + ";;;;;,,\n",
     "named gaps": CLEAN.replace(",,", ",N/A,"),
     "a code": CLEAN.replace(",,", ",-200.0,"),
+    "dates as numbers": CLEAN.replace("2024-01-", "453").replace("day", "Date"),
     "an index": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
 }
 
@@ -44,7 +46,7 @@ def saved(tmp_path, text):
 def assert_clean(found):
     np.testing.assert_array_equal(found.y, [3, 4.5, 5])
     np.testing.assert_array_equal(found.x, [[1500.25, -0.5], [np.nan, 2], [7, 1e-3]])
-    assert "Left out, as dates or text: day." in found.notes
+    assert re.fullmatch(r"Left out, as dates or text: (day|Date)\.", found.notes[0])
     assert "Missing cells: 1 in load." in found.notes
 
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import distributed
 import jax
@@ -12,8 +13,9 @@ import pytest
 import xarray as xr
 
 import driftswarm as ds
+from driftswarm.simulation.engine import Recording
 from driftswarm.study import blocks, cluster, execution
-from driftswarm.study.layout import Layout
+from driftswarm.study.layout import Hardware, Layout, plan_layout
 from driftswarm.study.workers import choose_devices
 
 STUDY = ds.replace(
@@ -47,6 +49,21 @@ def test_every_device_is_used_unless_some_are_chosen(monkeypatch):
     assert (choose_devices(None), choose_devices(1)) == (jax.devices(), jax.devices()[:1])
     with jax.default_device(second):
         assert choose_devices(None) == [second]
+
+
+def test_pooling_on_the_device_as_a_gpu_does_changes_nothing(monkeypatch):
+    on_the_host, pooled, gpu = ds.run(STUDY), blocks.Block._pooled, SimpleNamespace(platform="gpu")
+    monkeypatch.setattr(blocks.Block, "_pooled", lambda *given: pooled(*given[:-1], gpu))
+    xr.testing.assert_allclose(ds.run(STUDY), on_the_host, rtol=1e-10)
+
+
+def test_blocks_fill_each_accelerator_within_its_memory():
+    cards = Hardware("gpu", "card", memory=2**30, sharing=2, slots=8, lanes=4)
+    few, many = (
+        plan_layout(STUDY.simulation, Recording(1000), n, cards, 1, 1) for n in (400, 10**7)
+    )
+    assert (few.width, few.workers) == (100, 8)
+    assert 2**28 < many.memory < 2**29
 
 
 @pytest.mark.parametrize("devices", ["abacus", 0, 3, [], ["cpu"], True])

@@ -38,6 +38,12 @@ class Column:
         """Whether most cells that hold anything hold a number."""
         return 2 * self.numbers > self.filled
 
+    @property
+    def rises(self) -> bool:
+        """Whether its numbers never fall."""
+        values = np.concatenate(self._chunks["," if self.unread["."] > self.unread[","] else "."])
+        return not (np.diff(values) < 0).any()
+
     def extend(self, cells: "pd.Series[Any]") -> None:
         """Read the next rows."""
         if cells.dtype.kind in "biuf":

@@ -17,6 +17,7 @@ from driftswarm.study.estimates import Floats
 
 MOST_ROWS, MOST_FEATURES, MOST_CELLS = 5_000_000, 64, 50_000_000
 _LARGEST = 1e60  # so that squares of ratios stay finite
+_CLOCKS = ("date", "datetime", "time", "timestamp")  # spreadsheets and Unix write them as numbers
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -162,6 +163,8 @@ def _roles(names: list[str], choices: Choices) -> list[list[int]]:
 def _why_not(column: Column) -> str | None:
     if not column.name:
         return "it has no name"
+    if column.is_numeric and column.rises and spelling(column.name) in _CLOCKS:
+        return "dates or text"
     return None if column.is_numeric else "dates or text" if column.filled else "empty"
 
 

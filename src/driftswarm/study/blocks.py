@@ -25,8 +25,9 @@ from driftswarm.study.programs import programs
 from driftswarm.study.tiles import Tile
 
 LEG_SECONDS = 2.0
-_STATE_BYTES_PER_SECOND = 20e6  # a large state takes longer legs, so that moving it stays cheap
+_LARGE_STATE_BYTES = 40e6  # a larger state takes longer legs, so that moving it stays cheap
 _COMPILING: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
+_COMPILED: set[Any] = set()
 
 
 class BlockState(NamedTuple):
@@ -87,11 +88,14 @@ class Block:
             given = (tile.simulation, tile.values, seed_words(self.seed), numbers)
             if deadline is None:
                 # Otherwise each thread that needs a program first would compile it.
-                with _COMPILING[tile.program, self.recording, layout, device]:
-                    progress = start(*given)
-                    finish(*given, advance(*given, progress, 0, 0))
+                program = (self.recording, tile.program, layout, self.dtype, device)
+                with _COMPILING[program]:
+                    if program not in _COMPILED:
+                        finish(*given, advance(*given, start(*given), 0, 0))
+                        _COMPILED.add(program)
+                progress = start(*given)
                 size = sum(leaf.nbytes for leaf in jax.tree.leaves(progress))
-                deadline = time.monotonic() + seconds * max(1, size / _STATE_BYTES_PER_SECOND / 2)
+                deadline = time.monotonic() + seconds * max(1, size / _LARGE_STATE_BYTES)
                 restored = _restored(progress, saved)
                 progress, stretch = (restored, stretch) if restored else (progress, 0)
             else:
