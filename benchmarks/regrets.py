@@ -17,7 +17,8 @@ def best(label: str, study: ds.Study, predictors: list[str], sweep: dict[str, An
     point = dict(zip(sweep, values, strict=True))
     fresh = ds.run(ds.replace(study, {**point, "seed": 1})).isel(time=-1).sel(predictor=name)
     regret, error = float(fresh["regret"]), float(fresh["regret_se"])
-    print(f"  {label:<32}{regret:8.1f} ± {error:.1f}  {name} {point}", flush=True)
+    where = ", ".join(f"{path} = {value:g}" for path, value in point.items())
+    print(f"  {label:<32}{regret:8.1f} ± {error:.1f}  {name} {where}", flush=True)
 
 
 def alone(study: ds.Study, learner: ds.Learner) -> ds.Study:
@@ -49,16 +50,16 @@ def network() -> None:
     for name, low in (("sgd", 0.05), ("adam", 0.005)):
         rates = (low * 1.6 ** np.arange(8)).round(4).tolist()
         best(name, alone(study, ds.Optax(optimizer=name)), ["base"], {rate: rates})
-    sweep = {rate: [0.15, 0.3, 0.5], RATIO: [0.1, 0.5, 2.0]}
+    sweep = {rate: [0.128, 0.2048, 0.3277], RATIO: [0.01, 0.1, 1.0]}
     study = ds.replace(study, {"swarm.mutation.rate": 2.0})
-    best("swarm on sgd", study, ["auto"], sweep | {RATIO: [0.003, 0.02, 0.1]})
+    best("swarm on sgd", study, ["auto"], sweep | {RATIO: [0.001, 0.01, 0.1]})
     best("with selection", ds.replace(study, {"swarm.selection": "resample"}), ["auto"], sweep)
 
 
 def filters(rate: float, scale: float, noise: float) -> None:
     """On 8 features."""
     world = ds.Environment(features=8, noise=noise, drift=ds.PoissonDrift(rate=rate, scale=scale))
-    study = ds.Study(simulation=ds.Simulation(environment=world), steps=3000, runs=400)
+    study = ds.Study(simulation=ds.Simulation(environment=world), steps=3000, runs=256)
     kalman = ds.Kalman(process_variance=rate * scale**2, noise_variance=noise**2)
     variances = (rate * scale**2 * np.array([0.5, 0.75, 1, 1.5])).tolist()
     discounts = [0.88, 0.91, 0.935, 0.955, 0.98, 0.995, 1.0]

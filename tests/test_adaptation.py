@@ -137,5 +137,7 @@ def test_selection_halves_the_tuned_swarms_regret_and_spares_the_base():
     plain, without = final(study, {"sweep": {RATIO: [0.3, 0.6, 1.2]}})
     selected, within = final(study, {"swarm.selection": "resample", "sweep": {RATIO: [2, 3, 6]}})
     assert selected.min() < plain.min() / 2
+    steering = {"swarm.selection": "resample", "swarm.controller": "adaptive", "runs": 64}
+    assert final(study, steering)[0].min() < 0.65 * plain.min()
     bases = (each["final_regret"].sel(predictor="base")[0] for each in (without, within))
     np.testing.assert_allclose(*bases, rtol=1e-4)

@@ -25,6 +25,7 @@ SAVED = {
     "spaces and case": CLEAN.replace("air temp,y", " Air  Temp , Y ").replace(",", ", "),
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
     "titles": 'Y\nThe "meter, export\n,,,\n' + CLEAN,
+    "a title as wide": "a,b,Variable:,y\n" + CLEAN,
     "trailing separators": CLEAN.replace("5\n", "5,\n"),
     "stray commas": EUROPEAN.replace("\n", ";;,,\n") + ";;;;;,,\n",
     "named gaps": CLEAN.replace(",,", ",N/A,"),
@@ -87,9 +88,10 @@ def test_numbers_are_read_exactly(values, mark):
         ("x;y\n1.234;5\n2.500;6\n", "'1.234', whose mark may .* Set decimal"),
         (CLEAN.replace(",y", ",yy"), "'y' is not a column .* Did you mean 'yy'"),
         (CLEAN.replace("load", "y"), "names 2 columns"),
-        (CLEAN.replace("2024-01-01", "2024-02-01"), "the newest row comes first"),
+        ("day,y\n13/1/24,1\n2/1/24,2\n30/12/23,3", "the newest row comes first"),
         (CLEAN + "Total,1,2,3\n", "Row 4 holds totals"),
         (CLEAN.replace("1e-3", '"1'), "is not a table"),
+        ('note,y\nok,1\n",2\n",3\nok,4\n', "Row 2 of .* opens a quote"),
         ("x,y\n1,\n2,\n", "'y' holds no numbers"),
         ("x,y\n", "has no rows"),
         ("", "needs a header row"),
@@ -110,6 +112,13 @@ def test_options_settle_doubts_and_limits_hold(tmp_path, monkeypatch):
     for name, message in {"data.csv": "is not utf-8 text", "none.csv": "Cannot read"}.items():
         with pytest.raises(ds.StudyError, match=message):
             read(tmp_path / name)
+    backwards = pd.DataFrame({"a": 1, "y": 2}, pd.date_range("2024-01-01", periods=3)[::-1])
+    with pytest.raises(ds.StudyError, match="newest row comes first"):
+        read(backwards, features=["a"])
+    with pytest.raises(ds.StudyError, match="index is not that of the data"):
+        read(backwards, backwards["y"][::-1])
+    assert np.isnan(read(np.ma.masked_equal([[1.0], [2.0]], 2), [1, 2]).x[1])
+    assert read({"a": [1, -200, -200], "y": [1, 2, 3]}).notes == ["Left out, as mostly missing: a."]
     with pytest.raises(ds.StudyError, match="is the target itself"):
         read({"y": [1]}, features=["Y"])
     monkeypatch.setattr(stream, "MOST_ROWS", 2)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 
 import driftswarm as ds
 from driftswarm.streams.example import CHANGE_POINTS, example_stream
@@ -97,9 +98,29 @@ def test_a_leak_is_called_suspicious_and_a_constant_is_not():
     found = ds.replay(data.assign(y=data["a"] + data["b"]), "y")
     assert found.verdict.outcome == "cannot tell"
     assert "suspiciously exact" in str(found)
+    rare = data.assign(a=data["a"] > 1.5, y=data["a"] > 1.5)
+    assert ds.replay(rare, "y").verdict.suspicious
     constant = ds.replay(data.assign(y=2.0), "y")
     assert (constant.verdict.outcome, constant.verdict.suspicious) == ("cannot tell", False)
     assert not losses(constant).any()
+
+
+def test_one_wild_value_is_named_and_neither_blinds_the_learners_nor_earns_a_verdict():
+    data = example_stream()
+    clean = losses(ds.replay(data, "y"))
+    data.loc[50, "a"] = 9999
+    found = ds.replay(data, "y")
+    assert losses(found)["kalman"] < 1.3 * clean["kalman"]
+    assert found.verdict.outcome == "cannot tell"
+    assert any("a is 9999 in row 51" in note for note in found.notes)
+
+
+def test_settings_are_tuned_for_the_delay():
+    def slow_noise(rng, rows):
+        return signal.lfilter([0.3], [1, -0.9], rng.normal(size=rows))
+
+    loss = losses(ds.replay(still(rows=5000, noise=slow_noise), "y", delay=40))
+    assert (loss.drop(["last", "swarm"]) < 1.1 * loss["base"]).all()
 
 
 def test_the_users_forecast_is_a_baseline():
@@ -109,6 +130,9 @@ def test_the_users_forecast_is_a_baseline():
     assert found.features == FEATURES
     assert (found.verdict.outcome, found.verdict.baseline) == ("hurts", "forecast")
     assert losses(found)["auto"] < 1.05 * losses(found)["forecast"]
+    data.loc[1000, "mine"], data.loc[:500, "mine"] = 1e6, np.nan
+    assert losses(ds.replay(data, "y", FEATURES, forecast=data["mine"]))["auto"] < 0.2
+    assert ds.replay(data, "y", FEATURES, forecast=data["y"]).verdict.suspicious
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,10 @@ from driftswarm.core.component import Choice, Count, Number
 from driftswarm.core.validation import Checker, check_field
 from driftswarm.report.terminal import progress_bar
 from driftswarm.streams.result import Replay, replayed
-from driftswarm.streams.stream import MOST_FEATURES, MOST_ROWS, Choices, Stream, read_stream
+from driftswarm.streams.stream import MOST_FEATURES, Choices, Stream, read_stream
 from driftswarm.study.folder import Folder
+
+_LONGEST_DELAY = 100_000
 
 
 def replay(
@@ -50,7 +52,7 @@ def replay(
     """
     checker = Checker()
     check_field(checker, "lags", lags, Count(0, MOST_FEATURES))
-    check_field(checker, "delay", delay, Count(0, MOST_ROWS))
+    check_field(checker, "delay", delay, Count(0, _LONGEST_DELAY))
     check_field(checker, "warm_up", warm_up, Number(at_least=0, below=1))
     check_field(checker, "decimal", "." if decimal is None else decimal, Choice((".", ",")))
     features = None if features is None else _listed(features)
@@ -60,14 +62,7 @@ def replay(
 
     def compute() -> Replay:
         with progress_bar(progress) as shown:
-            done = 0
-
-            def played(rows: int, total: int) -> None:
-                nonlocal done
-                done += rows
-                shown(done, total)
-
-            return replayed(stream, lags, delay, warm_up, played)
+            return replayed(stream, lags, delay, warm_up, shown)
 
     if out is None:
         return compute()

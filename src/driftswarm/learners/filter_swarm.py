@@ -19,7 +19,7 @@ from driftswarm.learners.learner import LinearLearner, Observation
 _WALK_SIZES = np.array([0, 1e-7, *np.geomspace(5e-7, 300, 30)])
 _JUMP_RATES = np.repeat([0.002, 0.02], 8)
 _JUMP_SIZES = np.tile(np.geomspace(0.3, 3e4, 8), 2)
-_PRIOR_SIZES = (0.4, 1e5)
+_PRIOR_SIZES = {True: (1e-3, 1e5), False: (0.4, 1e5)}  # by whether it is told the noise
 _UNUSUAL_DRIFT = (1e-4, 0.1)  # over this range of size per round, prior odds fall as its root
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _OPENING_ROUNDS, _OPENING_ROUNDS_PER_FEATURE = 4, 2
@@ -105,7 +105,7 @@ class FilterSwarm(LinearLearner, kind="filter_swarm"):
         for before, (rate, size) in zip(state.groups, self._jumps(len(x)), strict=True):
             members, swarms = before.weight.shape
             walking = (left > 0) | (members == 1)
-            filters = before.widened(new, _prior_sizes(members, swarms))
+            filters = before.widened(new, _prior_sizes(members, swarms, self.noise is not None))
             filters = filters.widened(jump, jnp.where(walking, rate * size, 0)[None])
             if members > 1:
                 filters = filters.mutated(jump, jnp.where(walking, 0, rate), size)
@@ -165,8 +165,8 @@ def likeliest(groups: Sequence[Filters]) -> jax.Array:
     return sum_last(fits * weights[None])
 
 
-def _prior_sizes(members: int, swarms: int) -> jax.Array:
+def _prior_sizes(members: int, swarms: int, told: bool) -> jax.Array:
     """Guesses of the truth's size, spread evenly within each swarm and across neighbouring ones."""
     places = np.add.outer(range(members), (0.5 + _GOLDEN_RATIO * np.arange(swarms)) % 1) / members
-    low, high = _PRIOR_SIZES
+    low, high = _PRIOR_SIZES[told]
     return jnp.asarray(low * (high / low) ** places, float)

@@ -30,8 +30,6 @@ class Column:
         self._first_unread: dict[str, tuple[int, str]] = {}
         self.in_doubt: str | None = None
         """A cell that is a number under either mark, but not the same one."""
-        self.ends: list[str] = []
-        """The first and last cell, if they are text."""
 
     @property
     def is_numeric(self) -> bool:
@@ -39,23 +37,34 @@ class Column:
         return 2 * self.numbers > self.filled
 
     @property
+    def known(self) -> int:
+        """How many cells hold a number that is not a code for a missing one."""
+        return int(np.sum(~np.isnan(self._likeliest())))
+
+    @property
     def rises(self) -> bool:
         """Whether its numbers never fall."""
-        values = np.concatenate(self._chunks["," if self.unread["."] > self.unread[","] else "."])
-        return not (np.diff(values) < 0).any()
+        return not (np.diff(self._likeliest()) < 0).any()
 
     def extend(self, cells: "pd.Series[Any]") -> None:
         """Read the next rows."""
         if cells.dtype.kind in "biuf":
             values = cells.to_numpy(np.float64, na_value=np.nan)
-            blank, text = np.isnan(values), cells
+            narrow = np.float32 if cells.dtype.name.lower() == "float32" else np.float64
+            codes = pd.to_numeric(pd.Series(self._codes), errors="coerce").to_numpy(narrow)
+            blank, text = np.isnan(values) | np.isin(values, codes), cells
+            values = np.where(blank, np.nan, values)
             found = dict.fromkeys(_OTHER_MARK, np.where(np.isinf(values), np.nan, values))
         else:
-            text = cells.astype("string").fillna("").str.strip().str.lower()
+            text = (
+                cells.astype(object).map(_text, na_action="ignore")
+                if cells.dtype == object
+                else cells
+            )
+            text = text.astype("string").fillna("").str.strip().str.lower()
             text = text.str.replace("\u2212", "-").replace(_FLAGS)
             blank = text.isin([*_BLANKS, *self._codes]).to_numpy()
             found = _numbers(text.mask(blank, ""))
-            self.ends = [*(self.ends[:1] or text[:1]), *text[-1:]]
         point, comma = (~np.isnan(found[mark]) for mark in _OTHER_MARK)
         for mark, read in zip(_OTHER_MARK, (point, comma), strict=True):
             self._chunks[mark].append(found[mark])
@@ -78,6 +87,12 @@ class Column:
                 f"Row {row} of column {self.name!r} holds {cell[:40]!r}, which is not a finite "
                 f"number with the decimal mark {mark!r}. Correct it, or declare it with missing."
             )
+        return self._under(mark)
+
+    def _likeliest(self) -> Floats:
+        return self._under("," if self.unread["."] > self.unread[","] else ".")
+
+    def _under(self, mark: str) -> Floats:
         values = np.concatenate(self._chunks[mark])
         point, comma = _numbers(pd.Series(self._codes, dtype="string")).values()
         codes = np.where(np.isnan(point), comma, point)
@@ -89,7 +104,7 @@ def decimal_mark(columns: Iterable[Column], separator: str | None) -> str:
     columns = list(columns)
     point, comma = (sum(column.unread[mark] for column in columns) for mark in _OTHER_MARK)
     for column in columns if point == comma == 0 else ():
-        if column.in_doubt and ("," in column.in_doubt or separator == ";"):
+        if column.in_doubt and ("," in column.in_doubt or separator not in (",", None)):
             raise StudyError(
                 f"Column {column.name!r} holds {column.in_doubt!r}, whose mark may set off "
                 "decimals or thousands. Set decimal to '.' or ','."
@@ -112,6 +127,10 @@ def _numbers(text: "pd.Series[Any]") -> dict[str, Floats]:
         values[np.flatnonzero(~plain)[thousands]] = _floats(ungrouped, mark)
         found[mark] = np.where(np.isinf(values), np.nan, values)
     return found
+
+
+def _text(cell: Any) -> str:
+    return repr(cell) if isinstance(cell, bytes) else str(cell)
 
 
 def _floats(text: "pd.Series[Any]", mark: str) -> Floats:

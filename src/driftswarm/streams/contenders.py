@@ -1,7 +1,7 @@
-"""The learners that a stream is replayed through. Each gives its fit after every row.
+"""The learners that a stream is replayed through.
 
-A fit is an intercept and a slope for each feature. All three tuned families pick their settings
-the same way: online, by ML-Poly on their squared one-step errors.
+Each gives its fits as (row, setting, coefficient): after every row, for each setting that it leaves
+to be tuned, an intercept and the slopes.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from driftswarm.core.component import PyTree
 from driftswarm.core.tracing import working_numbers
 from driftswarm.learners.filter_swarm import FilterSwarm, FilterSwarmState, likeliest
 from driftswarm.learners.normal_equations import ridge_fit
-from driftswarm.streams.mixing import MIXER, mixing
 from driftswarm.streams.scaling import Scaling
 from driftswarm.swarm.controller import Adaptive
 from driftswarm.swarm.ensemble import Ensemble
@@ -61,31 +60,19 @@ class Moments(NamedTuple):
         return jnp.hstack([intercepts[:, None], every])
 
 
-class Tuner(NamedTuple):
-    """The weights on a family's settings, and each setting's latest fit."""
-
-    state: PyTree
-    fits: jax.Array
-
-    @staticmethod
-    def fresh(settings: int, features: int) -> "Tuner":
-        """Before any row."""
-        return Tuner(MIXER.init(settings), jnp.zeros((settings, features + 1)))
-
-
 def start_least_squares(features: int) -> PyTree:
     """The state of `base`, `forgetting` and `swarm` before any row."""
     count, size = len(_DISCOUNTS), features + 1
     moments = Moments(jnp.zeros(count), jnp.zeros((count, size)), jnp.zeros((count, size, size)))
     swarm = _ENSEMBLE.init(jax.random.key(0), jnp.zeros(size))
-    return Scaling.empty(features), moments, Tuner.fresh(count, features), swarm
+    return Scaling.empty(features), moments, jnp.zeros(size), swarm
 
 
 def play_least_squares(
     state: PyTree, x: jax.Array, y: jax.Array, ends: jax.Array
 ) -> tuple[PyTree, Fits]:
     """Learn from a whole number of tiles of rows, whose predictions lie between `ends`."""
-    scaling, moments, tuner, swarm = state
+    scaling, moments, last_base, swarm = state
 
     def accumulate(carry: PyTree, row: jax.Array) -> tuple[PyTree, PyTree]:
         carry = carry[0].including(row[:-1]), carry[1].including(row)
@@ -95,26 +82,26 @@ def play_least_squares(
         accumulate, (scaling, moments), jnp.column_stack([x, y])
     )
     fits = jax.vmap(lambda sums, scaling: sums.fits(scaling.gains))(sums, scalings)
-    base = jnp.concatenate([tuner.fits[:1], fits[:-1, 0]])
+    base = jnp.concatenate([last_base[None], fits[:-1, 0]])
     errors = y - jnp.clip(base[:, 0] + jnp.sum(base[:, 1:] * x, 1), ends[:, 0], ends[:, 1])
     swarm, moves = _play_swarm(swarm, jax.vmap(Scaling.standardised)(scalings, x), errors)
-    tuner, forgetting = _tuned(tuner, fits, x, y, ends)
-    return (scaling, moments, tuner, swarm), {
-        "base": fits[:, 0],
-        "forgetting": forgetting,
-        "swarm": fits[:, 0] + jax.vmap(Scaling.unstandardised)(scalings, moves),
+    return (scaling, moments, fits[-1, 0], swarm), {
+        "base": fits[:, :1],
+        "forgetting": fits,
+        "swarm": fits[:, :1] + jax.vmap(Scaling.unstandardised)(scalings, moves)[:, None],
     }
 
 
 def start_filters(features: int) -> PyTree:
     """The state of `kalman` and `filter_swarm` before any row."""
-    filters = _FILTERS.init(jnp.zeros(features + 1))
-    tuners = {name: Tuner.fresh(len(fits), features) for name, fits in _settings(filters).items()}
-    return (Scaling.empty(features), jnp.zeros(features + 1, bool), filters), tuners
+    size = features + 1
+    return Scaling.empty(features), jnp.zeros(size, bool), _FILTERS.init(jnp.zeros(size))
 
 
-def play_filters(state: PyTree, x: jax.Array, y: jax.Array, ends: jax.Array) -> tuple[PyTree, Fits]:
-    """Learn from some rows, whose predictions lie between `ends`."""
+def play_filters(
+    state: PyTree, x: jax.Array, y: jax.Array, _ends: jax.Array
+) -> tuple[PyTree, Fits]:
+    """Learn from some rows."""
 
     def step(state: PyTree, row: tuple[jax.Array, jax.Array]) -> tuple[PyTree, Fits]:
         (scaling, known, filters), (x, y) = state, row
@@ -124,11 +111,7 @@ def play_filters(state: PyTree, x: jax.Array, y: jax.Array, ends: jax.Array) -> 
         filters = _FILTERS.step(filters, jnp.append(1.0, x), y, jump, new)
         return (scaling, moving, filters), _settings(filters)
 
-    inner, settings = jax.lax.scan(step, state[0], (x, y))
-    tuners, fits = dict(state[1]), {}
-    for name, candidates in settings.items():
-        tuners[name], fits[name] = _tuned(tuners[name], candidates, x, y, ends)
-    return (inner, tuners), fits
+    return jax.lax.scan(step, state, (x, y))
 
 
 def _settings(filters: FilterSwarmState) -> Fits:
@@ -138,16 +121,6 @@ def _settings(filters: FilterSwarmState) -> Fits:
         name: jnp.vstack([likeliest(groups), *(each.fits.T for each in groups)])
         for name, groups in families.items()
     }
-
-
-def _tuned(
-    tuner: Tuner, fits: jax.Array, x: jax.Array, y: jax.Array, ends: jax.Array
-) -> tuple[Tuner, jax.Array]:
-    """The weighted mean of `fits`, which are (row, setting, coefficient), after each row."""
-    before = jnp.concatenate([tuner.fits[None], fits[:-1]])
-    predictions = before[..., 0] + jnp.sum(before[..., 1:] * x[:, None], -1)
-    state, weights = mixing(MIXER, tuner.state, jnp.clip(predictions, ends[:, :1], ends[:, 1:]), y)
-    return Tuner(state, fits[-1]), jnp.sum(weights[..., None] * fits, 1)
 
 
 def _play_swarm(state: PyTree, inputs: jax.Array, errors: jax.Array) -> tuple[PyTree, jax.Array]:

@@ -40,7 +40,7 @@ class DataFile:
             is_parquet = self.path.suffix.lower() in (".parquet", ".pq")
             yield from self._parquet() if is_parquet else self._text()
         except UnicodeError:
-            fix = "Save it as UTF-8, or set encoding, such as cp1252 or utf-16."
+            fix = "Save it as CSV in UTF-8, or set encoding, such as cp1252 or utf-16."
             raise StudyError(f"{self.path} is not {self.encoding} text. {fix}") from None
         except pd.errors.ParserError as error:
             raise StudyError(f"{self.path} is not a table: below its header, {error}") from None
@@ -75,8 +75,19 @@ class DataFile:
                         f"Row {rows + row + 1} of {self.path} has more cells than the header has "
                         f"names. Put quotes around any cell that holds a {self.separator!r}."
                     )
+                self._check_quotes(chunk.iloc[:, : len(names)], rows)
                 rows += len(chunk)
                 yield chunk.where(filled, "").iloc[:, : len(names)].set_axis(names, axis=1)
+
+    def _check_quotes(self, chunk: pd.DataFrame, rows_before: int) -> None:
+        """A stray quote makes one cell of all the rows up to the next."""
+        for _, cells in chunk.items():
+            for row in cells.str.contains("\n", regex=False, na=False).to_numpy().nonzero()[0]:
+                if cells.iloc[row].count(self.separator) >= chunk.shape[1] - 1:
+                    raise StudyError(
+                        f"Row {rows_before + row + 1} of {self.path} opens a quote that takes in "
+                        "the rows after it. Remove the quote, or close it."
+                    )
 
     def _header(self, file: TextIO) -> list[str]:
         """The names, leaving `file` at the first row. A title may hold the target's name too."""
@@ -90,10 +101,24 @@ class DataFile:
         number, self.separator, names = max(
             naming or readings, key=lambda reading: sum(map(_is_name, reading[2]))
         )
+        for (
+            later,
+            separator,
+            others,
+        ) in naming:  # a title as wide as the header stands just above it
+            adjacent = not any(line.strip(" ,;\t\r\n") for line in lines[number + 1 : later])
+            if (
+                later > number
+                and adjacent
+                and (separator, len(others)) == (self.separator, len(names))
+            ):
+                number, names = later, others
         if not naming:
             known = [name for name in names if _is_name(name)]
             fix = suggest(self.target, known) if known else "The file needs a header row."
             raise StudyError(f"target = {self.target!r} is not a column of {self.path}. {fix}")
+        if lines[number].count('"') % 2:
+            raise StudyError(f"The header of {self.path} has an open quote. Put it on one line.")
         if len(names) == 1:  # so a comma can only be part of a number
             self.separator = ";"
         file.seek(0)

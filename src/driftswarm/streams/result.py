@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from driftswarm.core.errors import StudyError
-from driftswarm.streams.playing import SWARMS, lagged, play
+from driftswarm.streams.playing import SWARMS, play
 from driftswarm.streams.stream import MOST_FEATURES, Stream
+from driftswarm.streams.timeline import lagged
 from driftswarm.streams.verdict import Verdict, effect, judge, likely_changes
 
 _FEWEST_ROWS = 10
@@ -30,7 +31,7 @@ class Replay:
     coefficients: pd.DataFrame
     """The filter swarm's slope on each feature, at up to 2,000 rows."""
     spreads: list[float]
-    """Each feature's standard deviation, which puts the slopes on one scale."""
+    """Each feature's standard deviation without its extremes, which puts the slopes on one scale."""
     change_points: list[int]
     """The rows at which the fit most clearly stepped, found in hindsight."""
     notes: list[str]
@@ -55,18 +56,19 @@ class Replay:
 def replayed(
     stream: Stream, lags: int, delay: int, warm_up: float, played: Callable[[int, int], None]
 ) -> Replay:
-    """Play `stream` and judge it. `played` hears of more work done, and of how much there is."""
+    """Play `stream` and judge it. `played` hears how much work is done, out of how much."""
     names = [*stream.features, *(f"{stream.target}, lag {lag}" for lag in range(1, lags + 1))]
     if len(names) > MOST_FEATURES:
         raise StudyError(
             f"With the lags, {len(names)} features are past the limit of {MOST_FEATURES}."
         )
-    y, given = stream.y, [] if stream.forecast is None else [stream.forecast]
+    y = stream.y
     x = np.column_stack([stream.x, *(lagged(y, lag, delay) for lag in range(1, lags + 1))])
-    complete = ~np.isnan(np.column_stack([x, y, *given])).any(1)
+    complete = ~np.isnan(np.column_stack([x, y])).any(1)
     rows = np.flatnonzero(complete)
     scored = complete & (np.cumsum(complete) > math.floor(warm_up * len(rows)))
     scored &= np.arange(len(y)) > rows[:1].sum() + delay
+    scored &= True if stream.forecast is None else ~np.isnan(stream.forecast)
     if scored.sum() < _FEWEST_ROWS:
         raise StudyError(
             f"Only {scored.sum()} of {len(y):,} rows can be scored, after the warm-up, any delay "
@@ -74,10 +76,10 @@ def replayed(
         )
     # With no features, one that never moves leaves the intercept alone.
     x = x if names else np.zeros((len(y), 1))
-    found = play(x, y, stream.forecast, delay, lambda count: played(count, 2 * len(rows)))
+    found = play(x, y, stream.forecast, delay, played)
 
     losses = {name: np.square(each - y)[scored] for name, each in found.predictions.items()}
-    verdict = judge(losses, np.square(found.without_swarms - y)[scored])
+    verdict = judge(losses, np.square(found.without_swarms - y)[scored], stream.has_wild_values)
     roles = {"auto": "combination", **dict.fromkeys(SWARMS, "swarm")}
     summary = pd.DataFrame(
         [
@@ -93,7 +95,8 @@ def replayed(
     )
     summary.insert(2, "share_of_base", summary["loss"] / summary["loss"][0])
 
-    covariance = np.atleast_2d(np.cov(x[complete].T))
+    sample = x[found.path_rows]
+    covariance = np.atleast_2d(np.cov(sample.clip(*np.quantile(sample, [0.01, 0.99], 0)).T))
     first = int(np.searchsorted(found.path_rows, scored.argmax()))
     changes = likely_changes(found.paths, covariance, losses["filter_swarm"].mean(), first)
     # A fit also steps on noise, so its steps mean something only if following them paid.
@@ -102,9 +105,11 @@ def replayed(
     notes = [
         f"Predicting {stream.target} from {', '.join(names) or 'its own past'}.",
         *stream.notes,
-        f"{len(y):,} rows: {scored.sum():,} scored, {len(rows) - scored.sum():,} of warm-up, and "
+        f"{len(y):,} rows: {scored.sum():,} scored, {len(rows) - scored.sum():,} only learned from, and "
         f"{unused:,} with something missing, which are neither learned from nor scored.",
     ]
+    points = (found.path_rows[changes] + 1).tolist()
+    notes += [f"Likely change points, in hindsight: rows {str(points)[1:-1]}."] if points else []
     return Replay(
         target=stream.target,
         features=names,
@@ -117,6 +122,6 @@ def replayed(
             found.paths[:, 1 : 1 + len(names)], pd.Index(found.path_rows + 1, name="row"), names
         ),
         spreads=np.sqrt(np.diag(covariance))[: len(names)].tolist(),
-        change_points=(found.path_rows[changes] + 1).tolist(),
+        change_points=points,
         notes=notes,
     )

@@ -15,6 +15,7 @@ from driftswarm.study.estimates import Floats
 
 _ROUNDING = 1e-13  # a column that moves by less than this share of its size has not moved
 _MOST_SPREADS = 5.0
+_TRUSTED_ROWS = 3
 
 
 class Units(NamedTuple):
@@ -53,11 +54,18 @@ class Scaling(NamedTuple):
         return Scaling(jnp.zeros(()), *[jnp.zeros(features)] * 4)
 
     def including(self, x: jax.Array) -> "Scaling":
-        """After one more row."""
+        """After one more row. A wild value can only double the reach, so it does no lasting harm."""
+        room = jnp.where((self.rows >= _TRUSTED_ROWS) & (self.reach > 0), 2 * self.reach, jnp.inf)
+        x = jnp.clip(x, self.mean - room, self.mean + room)
         rows = self.rows + 1
         mean = self.mean + (x - self.mean) / rows
         squares = self.squares + (x - self.mean) * (x - mean)
         return Scaling(rows, mean, squares, jnp.minimum(self.low, x), jnp.maximum(self.high, x))
+
+    @property
+    def reach(self) -> jax.Array:
+        """How far each feature has been from its mean."""
+        return jnp.maximum(self.high - self.mean, self.mean - self.low)
 
     @property
     def gains(self) -> jax.Array:
@@ -66,13 +74,14 @@ class Scaling(NamedTuple):
         A column that has only just begun to move has a tiny standard deviation, so the spread is
         at least a set share of its furthest reach.
         """
-        reach = jnp.maximum(self.high - self.mean, self.mean - self.low)
         deviation = jnp.sqrt(safe_divide(self.squares, self.rows))
-        return safe_divide(1, jnp.maximum(deviation, reach / _MOST_SPREADS))
+        return safe_divide(1, jnp.maximum(deviation, self.reach / _MOST_SPREADS))
 
     def standardised(self, x: jax.Array) -> jax.Array:
         """A 1 for the intercept, then the centred and scaled features."""
-        return jnp.append(1.0, (x - self.mean) * self.gains)
+        return jnp.append(
+            1.0, jnp.clip((x - self.mean) * self.gains, -2 * _MOST_SPREADS, 2 * _MOST_SPREADS)
+        )
 
     def unstandardised(self, fit: jax.Array) -> jax.Array:
         """Coefficients on `standardised` features, as those on 1 and the features themselves."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,11 @@ import pandas as pd
 from driftswarm.core.errors import StudyError, bad_value, suggest
 from driftswarm.streams.cells import Column, decimal_mark
 from driftswarm.streams.reading import DataFile, spelling
+from driftswarm.streams.screening import check_order, check_values, sampled, wild_value
 from driftswarm.study.estimates import Floats
 
 MOST_ROWS, MOST_FEATURES, MOST_CELLS = 5_000_000, 64, 50_000_000
-_LARGEST = 1e60  # so that squares of ratios stay finite
 _CLOCKS = ("date", "datetime", "time", "timestamp")  # spreadsheets and Unix write them as numbers
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +29,8 @@ class Stream:
     x: Floats
     forecast: Floats | None
     notes: list[str]
-    """What was left out, and why."""
+    """What was left out or looks wrong."""
+    has_wild_values: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +59,13 @@ def read_stream(data: Any, choices: Choices) -> Stream:
     left_out = [] if choices.features is not None else [c for c in features if _why_not(c)]
     features = [column for column in features if column not in left_out]
     _check_width(len(features))
-    _check_order(left_out)
     used = [target, *forecast, *features]
     mark = choices.decimal or decimal_mark(used, file.separator if file else None)
     values = np.column_stack([column.values(mark) for column in used])
 
     notes = [
         f"Left out, as {why}: {', '.join(names)}."
-        for why in ("dates or text", "empty", "it has no name")
+        for why in dict.fromkeys(map(_why_not, left_out))
         if (
             names := [
                 c.name or "a column"
@@ -79,31 +77,33 @@ def read_stream(data: Any, choices: Choices) -> Stream:
     gaps = zip(used, np.isnan(values).sum(0), strict=True)
     if counts := [f"{count:,} in {column.name}" for column, count in gaps if count]:
         notes.append(f"Missing cells: {', '.join(counts)}.")
+    wild = []
     for column, own in zip(used, values.T, strict=True):
-        notes += _notes_on(column.name, own)
-    forecasts = values[:, 1] if forecast else None
-    names = [column.name for column in features]
-    return Stream(
-        target.name, names, values[:, 0], values[:, 1 + len(forecast) :], forecasts, notes
-    )
+        check_values(column.name, own)
+        wild += filter(None, [wild_value(column.name, own)])
+    if wild:
+        notes.append(f"Far from the other values: {'; '.join(wild)}. If wrong, set missing.")
+    y, x, names = values[:, 0], values[:, 1 + len(forecast) :], [each.name for each in features]
+    return Stream(target.name, names, y, x, values[:, 1] if forecast else None, notes, bool(wild))
 
 
 def _as_frame(data: Any, choices: Choices) -> tuple[pd.DataFrame, Choices]:
     """The data as one table. A target or forecast that is itself an array joins it."""
+    labelled = isinstance(data, pd.DataFrame | pd.Series)
     try:
-        frame = pd.DataFrame(
-            data if isinstance(data, pd.DataFrame | pd.Series | Mapping) else np.asarray(data)
-        )
+        frame = pd.DataFrame(data if labelled or isinstance(data, Mapping) else np.asanyarray(data))
         for role in ("target", "forecast"):
-            if np.ndim(given := getattr(choices, role)):
-                if np.size(given) != len(frame):
-                    raise ValueError(
-                        f"the {role} has {np.size(given)} values for {len(frame)} rows"
-                    )
-                name = getattr(given, "name", None) or role
-                frame = frame.drop(columns=name, errors="ignore") if name != role else frame.copy()
-                frame.insert(frame.shape[1], name, np.ravel(given))
-                choices = dataclasses.replace(choices, **{role: name})
+            given = getattr(choices, role)
+            if not np.ndim(given):
+                continue
+            if np.size(given) != len(frame):
+                raise ValueError(f"the {role} has {np.size(given)} value(s) for {len(frame)} rows")
+            if labelled and isinstance(given, pd.Series) and not given.index.equals(frame.index):
+                raise ValueError(f"the {role}'s index is not that of the data")
+            name = (role == "target" and getattr(given, "name", None)) or f"the {role}"
+            cells = pd.DataFrame(np.asanyarray(given).ravel(), frame.index, [name])
+            frame = pd.concat([frame.drop(columns=name, errors="ignore"), cells], axis=1)
+            choices = dataclasses.replace(choices, **{role: name})
     except (TypeError, ValueError) as error:
         fix = "Give a path, a DataFrame, or an array with a row for each time."
         raise StudyError(f"The data is not a table: {error}. {fix}") from None
@@ -115,7 +115,7 @@ def _read_columns(
 ) -> tuple[Column, list[Column], list[Column]]:
     columns: dict[int, Column] = {}
     roles: list[list[int]] = []
-    rows = 0
+    rows, samples = 0, []
     for chunk in chunks:
         if not roles:
             names = [str(name).strip() for name in chunk.columns]
@@ -125,10 +125,12 @@ def _read_columns(
         if rows > MOST_ROWS or rows * len(columns) > MOST_CELLS:
             limits = f"{MOST_ROWS:,} rows or {MOST_CELLS:,} cells"
             raise StudyError(f"The data is past the limit of {limits}. Use fewer rows or features.")
+        samples += [sampled(chunk)] if len(chunk) else []
         for place, column in columns.items() if len(chunk) else ():
             column.extend(chunk.iloc[:, place])
     if not rows:
         raise StudyError("The data has no rows.")
+    check_order(pd.concat(samples, ignore_index=True), rows)
     (target,), forecast, features = ([columns[place] for place in role] for role in roles)
     return target, forecast, features
 
@@ -165,7 +167,9 @@ def _why_not(column: Column) -> str | None:
         return "it has no name"
     if column.is_numeric and column.rises and spelling(column.name) in _CLOCKS:
         return "dates or text"
-    return None if column.is_numeric else "dates or text" if column.filled else "empty"
+    if column.filled and not column.is_numeric:
+        return "dates or text"
+    return "mostly missing" if 2 * column.known < column.rows else None
 
 
 def _check_width(features: int) -> None:
@@ -173,27 +177,3 @@ def _check_width(features: int) -> None:
         raise StudyError(
             f"{features} features are past the limit of {MOST_FEATURES}. Choose fewer."
         )
-
-
-def _check_order(left_out: list[Column]) -> None:
-    """Refuse what looks like a report: the newest row first, or a last row of totals."""
-    dated = [c for c in left_out if c.ends and all(map(_ISO_DATE.match, c.ends))]
-    if dated and all(column.ends[0] > column.ends[-1] for column in dated):
-        raise StudyError(f"By {dated[0].name!r}, the newest row comes first. Put the oldest first.")
-    for column in left_out:
-        if re.fullmatch(r"(grand )?(totals?|sum)\W*", "".join(column.ends[-1:])):
-            raise StudyError(f"Row {column.rows} holds totals, by {column.name!r}. Remove it.")
-
-
-def _notes_on(name: str, values: Floats) -> list[str]:
-    known = values[~np.isnan(values)]
-    if not len(known):
-        raise StudyError(f"Column {name!r} holds no numbers. Leave it out.")
-    if np.abs(known).max() > _LARGEST:
-        row = np.nanargmax(np.abs(values)) + 1
-        raise StudyError(f"Row {row} of column {name!r} is past the limit of {_LARGEST:g} in size.")
-    least, others = known.min(), known[known > known.min()]
-    apart = least <= -9 and len(np.unique(others[:1000])) > 2 and others.min() > least / 2
-    if apart and (count := len(known) - len(others)) > 1:
-        return [f"{name} is {least:g} in {count:,} rows. If that is a code, set missing."]
-    return []

@@ -15,7 +15,7 @@ HELPS, HURTS, CANNOT_TELL = "helps", "hurts", "cannot tell"
 _RESAMPLES = 4000
 _FEWEST_ROWS = 100
 _NEGLIGIBLE = 0.01
-_EXACT = 1e-4  # as a share of the loss of repeating the last target
+_EXACT = 2e-5  # as a share of the loss of repeating the last target
 _MOST_CHANGES = 10
 
 
@@ -47,23 +47,22 @@ class Verdict:
     use: str
     suspicious: bool
     """Whether the fit is so exact that a feature probably leaks the target."""
+    doubt: str
+    """Why the interval alone does not decide, if it does not."""
 
     def __str__(self) -> str:
         words = {HELPS: "a swarm helps", HURTS: "a swarm hurts", CANNOT_TELL: "cannot tell"}
-        small = ", by under 1%" * (
-            self.outcome != CANNOT_TELL and abs(self.effect.value) < _NEGLIGIBLE
-        )
         if self.suspicious:
             return (
-                "Verdict: cannot tell. The fit is suspiciously exact, so the features probably "
-                "give the target away.\nLeave out any that would not be known before it, and "
+                "Verdict: cannot tell. The fit is suspiciously exact, so a feature or forecast "
+                "probably gives the target away.\nLeave out any that would not be known before it, and "
                 "replay again."
             )
-        few = "" if math.isfinite(self.effect.low) else " There are too few rows for an interval."
+        doubt = f" {self.doubt}" if self.doubt else ""
         slight = ": they add under 1%" * (abs(self.added.value) < _NEGLIGIBLE)
         return (
-            f"Verdict: {words[self.outcome]}{small}. Against {self.baseline}, the best "
-            f"single-model baseline, {self.swarm} has {self.effect}.{few}\n"
+            f"Verdict: {words[self.outcome]}. Against {self.baseline}, the best "
+            f"single-model baseline, {self.swarm} has {self.effect}.{doubt}\n"
             f"With the swarms, auto has {self.added} than without them{slight}.\n"
             f"Use {self.use}."
         )
@@ -76,31 +75,40 @@ def effect(losses: Floats, others: Floats, comparisons: int = 1) -> Effect:
     picks = np.random.default_rng(0).integers(len(own), size=(_RESAMPLES, len(own)))
     with np.errstate(all="ignore"):
         value = np.nan_to_num(1 - own.sum() / other.sum(), neginf=-np.inf)
-        resampled = np.nan_to_num(1 - own[picks].sum(1) / other[picks].sum(1))
+        resampled = np.nan_to_num(1 - own[picks].sum(1) / other[picks].sum(1), neginf=-np.inf)
     tail = 0.025 / comparisons
     ends = np.quantile(resampled, [tail, 1 - tail], method="nearest")
     return Effect(float(value), *(ends.tolist() if len(losses) >= _FEWEST_ROWS else [math.nan] * 2))
 
 
-def judge(losses: Mapping[str, Floats], without_swarms: Floats) -> Verdict:
-    """The verdict on each predictor's `losses` over the scored rows, simplest predictor first."""
+def judge(losses: Mapping[str, Floats], without_swarms: Floats, wild: bool) -> Verdict:
+    """The verdict on each predictor's scored `losses`, simplest first, given any `wild` values."""
     means = {name: float(each.mean()) for name, each in losses.items()}
     singles = [name for name in means if name not in (*SWARMS, "auto")]
     swarm, baseline = (min(names, key=means.__getitem__) for names in (SWARMS, singles))
     found = effect(losses[swarm], losses[baseline], comparisons=len(SWARMS))
-    # Medians, since the rows before a fit can be exact would swamp a mean.
-    typical, usual = (np.median(losses[name]) for name in ("base", "last"))
-    suspicious = bool(typical < _EXACT * usual and means["base"] < means["last"])
+    # A quantile too, since the rows before a fit can be exact would swamp a mean.
+    suspicious = any(
+        np.quantile(losses[name], 0.9) < _EXACT * means["last"]
+        and means[name] < 0.01 * means["last"]
+        for name in {"base", "forecast"} & set(means)
+    )
     outcome = HELPS if found.low > 0 else HURTS if found.high < 0 else CANNOT_TELL
+    doubts = {
+        "There are too few rows for an interval.": math.isnan(found.low),
+        "That is under 1%, too little to count.": outcome != CANNOT_TELL
+        and abs(found.value) < _NEGLIGIBLE,
+        "But the values that are far from the others may explain that.": outcome == HELPS and wild,
+    }
+    doubt = next((words for words, holds in doubts.items() if holds), "")
+    outcome = CANNOT_TELL if doubt or suspicious else outcome
 
     use = next(name for name in singles if means[name] <= (1 + _NEGLIGIBLE) * means[baseline])
     for name in (swarm, "auto"):
         gain = effect(losses[name], losses[use])
         use = name if gain.low > 0 and gain.value > _NEGLIGIBLE else use
     added = effect(losses["auto"], without_swarms)
-    return Verdict(
-        CANNOT_TELL if suspicious else outcome, swarm, baseline, found, added, use, suspicious
-    )
+    return Verdict(outcome, swarm, baseline, found, added, use, suspicious, doubt)
 
 
 def likely_changes(paths: Floats, covariance: Floats, loss: float, first: int) -> NDArray[np.intp]:
@@ -119,7 +127,7 @@ def likely_changes(paths: Floats, covariance: Floats, loss: float, first: int) -
     shifts = np.pad(size(medians[reach:] - medians[:-reach]), (reach, reach - 1))
     moves = np.append(0, size(np.diff(paths, axis=0)))
     least, found = max(0.1 * loss, 20 * np.median(shifts[first:])), list[int]()
-    shifts[:first] = 0
+    shifts[: max(first, 2 * reach)] = 0
     while len(found) < _MOST_CHANGES and shifts.max() > least:
         peak = int(shifts.argmax())
         near = moves[peak - reach : peak + reach]

@@ -11,6 +11,8 @@ from driftswarm.core.sums import sum_last
 from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
 
 _RESPONSES_PER_MEMORY = 4.0
+_HEADING_DISCOUNT = 0.85
+_EAGERNESS = 0.04  # after a jump, too little mutation costs more than too much does before it
 _LEAST_SPREAD = 1e-3  # in units of the base's loss, so that the tracker has something to work with
 _STRAY = (
     3.0  # a mutant far beyond the wanted spread is no use, so it counts as only this many times
@@ -34,8 +36,8 @@ class Controller(Component, abc.ABC):
     """The protocol of a controller. It steers the scale of mutations, never their rate."""
 
     @abc.abstractmethod
-    def init(self, members: int, scale: jax.Array) -> PyTree:
-        """The state before any round, given the mutation's own `scale`."""
+    def init(self, offsets: jax.Array, scale: jax.Array) -> PyTree:
+        """The state before any round, given the first `offsets` and the mutation's own `scale`."""
 
     @abc.abstractmethod
     def scale(self, state: PyTree) -> jax.Array:
@@ -45,15 +47,11 @@ class Controller(Component, abc.ABC):
     def update(self, state: PyTree, feedback: Feedback) -> PyTree:
         """Learn from one round."""
 
-    def reindexed(self, state: PyTree, parents: jax.Array) -> PyTree:
-        """The state once each member has been replaced by a copy of its parent."""
-        return state
-
 
 class NoController(Controller, kind="none"):
     """The scale stays as it was set."""
 
-    def init(self, members: int, scale: jax.Array) -> tuple[()]:
+    def init(self, offsets: jax.Array, scale: jax.Array) -> tuple[()]:
         return ()
 
     def scale(self, state: PyTree) -> jax.Array:
@@ -71,6 +69,9 @@ class AdaptiveState(NamedTuple):
     """A coefficient on each member's signal."""
     sums: jax.Array
     """Of 1, the lag, its size, the base's loss, the signals' power, and the mutants that moved."""
+    centre: jax.Array
+    heading: jax.Array
+    """Under selection: the mean offset, and the discounted sum of its moves."""
 
 
 class Adaptive(Controller, kind="adaptive"):
@@ -81,30 +82,51 @@ class Adaptive(Controller, kind="adaptive"):
     of its forecast times the next error measures the lag, free of noise. The scale is then set to
     close the gap between `width` times that lag and the spread over about `memory` rounds, which is
     also how long it remembers. A cloud cannot be narrowed, so one too wide just stops mutating.
+
+    Under selection it instead raises the scale while the cloud's centre keeps moving one way, and
+    lowers it while the centre turns back, as evolution strategies adapt their step size.
     """
 
     memory: Scalar = number(100.0, at_least=2)
     tracking: Scalar = number(0.2, above=0, at_most=1)
     width: Scalar = number(1.0, above=0)
 
-    def init(self, members: int, scale: jax.Array) -> AdaptiveState:
-        return AdaptiveState(scale * scale, jnp.zeros(members), jnp.zeros(6))
+    def init(self, offsets: jax.Array, scale: jax.Array) -> AdaptiveState:
+        origin = jnp.zeros(len(offsets))
+        return AdaptiveState(
+            scale * scale, jnp.zeros(offsets.shape[1]), jnp.zeros(6), origin, origin
+        )
 
     def scale(self, state: AdaptiveState) -> jax.Array:
         return safe_sqrt(state.variance)
 
     def update(self, state: AdaptiveState, feedback: Feedback) -> AdaptiveState:
+        later = (self._following if feedback.selects else self._spreading)(state, feedback)
+        usable = jnp.isfinite(sum(leaf.sum() for leaf in later))
+        kept: AdaptiveState = jax.tree.map(
+            lambda new, old: jnp.where(usable, new, old), later, state
+        )
+        return kept
+
+    def _following(self, state: AdaptiveState, feedback: Feedback) -> AdaptiveState:
+        """Selection keeps the cloud narrow, and its centre moves on in one direction if it lags."""
+        centre = sum_last(feedback.offsets) / feedback.offsets.shape[1]
+        move = centre - state.centre
+        size = safe_sqrt(jnp.sum(move * move) * jnp.sum(state.heading * state.heading))
+        onward = safe_divide(jnp.sum(move * state.heading), size)
+        variance = state.variance * jnp.exp(
+            (onward + _EAGERNESS) * jnp.minimum(20 / self.memory, 1)
+        )
+        heading = _HEADING_DISCOUNT * state.heading + move
+        return state._replace(variance=variance, centre=centre, heading=heading)
+
+    def _spreading(self, state: AdaptiveState, feedback: Feedback) -> AdaptiveState:
         members = len(feedback.predictions)
         values = feedback.predictions.reshape(members, -1).T
         sound = jnp.abs(values) < float_limits().max ** 0.25
         values = jnp.where(sound, values - values[:, :1], 0)  # so that ties are exact
         offsets, error = feedback.offsets, (feedback.target - feedback.predictions[0]).ravel()
         base_loss = jnp.mean(error * error)
-        if feedback.selects:  # then the cloud's centre leaves the base
-            centre = sum_last(values) / members
-            values, error = values - centre[:, None], error - centre
-            offsets = offsets - offsets[:, -1:]
-            offsets = offsets - offsets.mean(1, keepdims=True)
         # Each member counts by its direction alone, so a cloud of any width gives the same signal.
         extents = (offsets * offsets).sum(0)
         signals = values * safe_divide(1, safe_sqrt(extents))[None]
@@ -130,14 +152,4 @@ class Adaptive(Controller, kind="adaptive"):
         # Until some mutant differs from the base, there is nothing to measure.
         blend = jnp.where(wanted > 0, jnp.minimum(_RESPONSES_PER_MEMORY / rounds, 1), 0)
         variance = (1 - blend) * state.variance + blend * safe_divide(growth, feedback.rate)
-        later = AdaptiveState(variance, tracker, sums)
-        usable = jnp.isfinite(later.variance + sums.sum() + step)
-        kept: AdaptiveState = jax.tree.map(
-            lambda new, old: jnp.where(usable, new, old), later, state
-        )
-        return kept
-
-    def reindexed(self, state: AdaptiveState, parents: jax.Array) -> AdaptiveState:
-        # A member's coefficient belonged to the offset that it has just lost.
-        kept = parents == jnp.arange(len(parents))
-        return state._replace(tracker=jnp.where(kept, state.tracker, 0))
+        return state._replace(variance=variance, tracker=tracker, sums=sums)

@@ -85,11 +85,12 @@ class Ensemble(Component):
     def start(self, events: Events, key: jax.Array, params: PyTree) -> EnsembleState:
         """`init` with no checks, for mutations that are already planned."""
         swarm, members, scale = self.swarm, self.swarm.size + 1, self.swarm.mutation.set_scale
+        offsets = scale * events.first()
         return EnsembleState(
             learner=None if self.learner is None else self.learner.init(params),
-            offsets=scale * events.first(),
+            offsets=offsets,
             rules={name: rule.init(members) for name, rule in self.synthesis.items()},
-            controller=swarm.controller.init(members, scale),
+            controller=swarm.controller.init(offsets, scale),
             selection=swarm.selection.init(members),
             key_data=draws.checked_key(key),
             round=jnp.zeros((), jnp.int32),
@@ -202,7 +203,6 @@ class Ensemble(Component):
         return state._replace(
             offsets=inherited(state.offsets, parents),
             rules={name: rule.reindexed(state.rules[name], parents) for name, rule in rules},
-            controller=self.swarm.controller.reindexed(state.controller, parents),
             selection=scores,
         )
 
