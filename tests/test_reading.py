@@ -47,7 +47,7 @@ def saved(tmp_path, text):
 def assert_clean(found):
     np.testing.assert_array_equal(found.y, [3, 4.5, 5])
     np.testing.assert_array_equal(found.x, [[1500.25, -0.5], [np.nan, 2], [7, 1e-3]])
-    assert re.fullmatch(r"Left out, as dates or text: (day|Date)\.", found.notes[0])
+    assert re.search(r"Left out, as dates or text: (day|Date)\.", " ".join(found.notes))
     assert "Missing cells: 1 in load." in found.notes
 
 

@@ -82,7 +82,7 @@ def play(
     x: Floats, y: Floats, forecast: Floats | None, delay: int, played: Callable[[int, int], None]
 ) -> Played:
     """Predict, then learn. `played` hears how many chunks are done, out of how many."""
-    timeline = Timeline.of(~np.isnan(x).any(1), y, delay)
+    timeline = Timeline.of(x, y, delay)
     lessons = timeline.lesson_rows
     x_units, y_units = Units.of(x[lessons]), Units.of(y[lessons, None])
     inputs, targets = x_units.measure(x), y_units.measure(y[:, None])[:, 0]
@@ -149,7 +149,7 @@ def _taught(course: _Course, played: Callable[[int, int], None]) -> dict[str, _F
 
 def _blended(predictions: Floats, y: Floats, delay: int) -> Floats:
     """`auto`. It too learns from the predictions really made, once their targets are known."""
-    timeline, blend = Timeline.of(~np.isnan(predictions).any(1), y, delay), predictions.mean(1)
+    timeline, blend = Timeline.of(predictions, y, delay), predictions.mean(1)
     with _on_the_cpu():
         state = Blend().init(predictions.shape[1])
         for chunk in timeline.chunks():

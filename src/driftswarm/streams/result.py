@@ -31,7 +31,7 @@ class Replay:
     coefficients: pd.DataFrame
     """The filter swarm's slope on each feature, at up to 2,000 rows."""
     spreads: list[float]
-    """Each feature's standard deviation without its extremes, which puts the slopes on one scale."""
+    """Each feature's standard deviation without its extremes, to put the slopes on one scale."""
     change_points: list[int]
     """The rows at which the fit most clearly stepped, found in hindsight."""
     notes: list[str]
@@ -105,8 +105,8 @@ def replayed(
     notes = [
         f"Predicting {stream.target} from {', '.join(names) or 'its own past'}.",
         *stream.notes,
-        f"{len(y):,} rows: {scored.sum():,} scored, {len(rows) - scored.sum():,} only learned from, and "
-        f"{unused:,} with something missing, which are neither learned from nor scored.",
+        f"{len(y):,} rows: {scored.sum():,} scored, {len(rows) - scored.sum():,} only learned "
+        f"from, and {unused:,} with something missing, which are not learned from.",
     ]
     points = (found.path_rows[changes] + 1).tolist()
     notes += [f"Likely change points, in hindsight: rows {str(points)[1:-1]}."] if points else []

@@ -47,20 +47,26 @@ class Scaling(NamedTuple):
     squares: jax.Array
     low: jax.Array
     high: jax.Array
+    doubted: jax.Array
+    """Whether the latest value was wild."""
 
     @staticmethod
     def empty(features: int) -> "Scaling":
         """Before any row. Features start at 0, since they are measured from their first value."""
-        return Scaling(jnp.zeros(()), *[jnp.zeros(features)] * 4)
+        zeros = jnp.zeros(features)
+        return Scaling(jnp.zeros(()), zeros, zeros, zeros, zeros, jnp.zeros(features, bool))
 
     def including(self, x: jax.Array) -> "Scaling":
-        """After one more row. A wild value can only double the reach, so it does no lasting harm."""
-        room = jnp.where((self.rows >= _TRUSTED_ROWS) & (self.reach > 0), 2 * self.reach, jnp.inf)
-        x = jnp.clip(x, self.mean - room, self.mean + room)
+        """After one more row. A wild value only doubles the reach, unless the next confirms it."""
+        doubted = (jnp.abs(x - self.mean) > 2 * self.reach) & (self.reach > 0) & ~self.doubted
+        doubted &= self.rows >= _TRUSTED_ROWS
+        x = jnp.where(doubted, self.mean + 2 * self.reach * jnp.sign(x - self.mean), x)
         rows = self.rows + 1
         mean = self.mean + (x - self.mean) / rows
         squares = self.squares + (x - self.mean) * (x - mean)
-        return Scaling(rows, mean, squares, jnp.minimum(self.low, x), jnp.maximum(self.high, x))
+        return Scaling(
+            rows, mean, squares, jnp.minimum(self.low, x), jnp.maximum(self.high, x), doubted
+        )
 
     @property
     def reach(self) -> jax.Array:

@@ -77,7 +77,7 @@ def read_stream(data: Any, choices: Choices) -> Stream:
     gaps = zip(used, np.isnan(values).sum(0), strict=True)
     if counts := [f"{count:,} in {column.name}" for column, count in gaps if count]:
         notes.append(f"Missing cells: {', '.join(counts)}.")
-    wild = []
+    wild: list[str] = []
     for column, own in zip(used, values.T, strict=True):
         check_values(column.name, own)
         wild += filter(None, [wild_value(column.name, own)])

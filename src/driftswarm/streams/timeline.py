@@ -51,8 +51,9 @@ class Timeline(NamedTuple):
     predicted_rows: Places
 
     @staticmethod
-    def of(usable: NDArray[np.bool_], y: Floats, delay: int) -> "Timeline":
-        """Given the rows whose inputs are `usable`, and the targets."""
+    def of(inputs: Floats, y: Floats, delay: int) -> "Timeline":
+        """Given each row's inputs and target, with NaN for what is missing."""
+        usable = ~np.isnan(inputs).any(1)
         complete = usable & ~np.isnan(y)
         learned = known_before(complete, delay)
         return Timeline(np.flatnonzero(complete), learned, np.flatnonzero(usable & (learned > 0)))

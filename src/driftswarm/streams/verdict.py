@@ -55,8 +55,8 @@ class Verdict:
         if self.suspicious:
             return (
                 "Verdict: cannot tell. The fit is suspiciously exact, so a feature or forecast "
-                "probably gives the target away.\nLeave out any that would not be known before it, and "
-                "replay again."
+                "probably gives the target away.\nLeave out any that would not be known before "
+                "it, and replay again."
             )
         doubt = f" {self.doubt}" if self.doubt else ""
         slight = ": they add under 1%" * (abs(self.added.value) < _NEGLIGIBLE)
