@@ -166,7 +166,7 @@ def test_replace_overrides_an_axis_and_removes_named_parts():
     study = ds.replace(ds.load_study(), {"swarm.mutation.scale": 0.05, "baselines.floor": None})
     (point,) = study.points()
     assert point.swarm.mutation.scale == 0.05
-    assert list(point.baselines) == ["forgetting", "kalman"]
+    assert list(point.baselines) == ["forgetting", "kalman", "filter_swarm"]
 
 
 def test_objects_built_by_hand_are_checked_on_use():

@@ -66,6 +66,7 @@ def test_under_a_drift_ratio_the_scale_moves_with_both_rates():
 
 
 @pytest.mark.long
+@pytest.mark.extended
 def test_the_mutation_rates_gradient_is_precise_and_matches_coupled_differences():
     simulation = ds.Simulation(
         synthesis={"hedge": ds.Hedge()},

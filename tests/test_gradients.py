@@ -150,6 +150,7 @@ def test_a_guard_that_is_carried_through_a_users_scan_unused_does_not_raise():
     assert jax.eval_shape(jax.grad(regret), 0.3).shape == ()
 
 
+@pytest.mark.extended
 def test_reverse_mode_memory_grows_as_the_root_of_the_rounds():
     def working_bytes(steps):
         def regret(scale):

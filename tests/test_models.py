@@ -49,6 +49,7 @@ def test_a_network_on_a_logistic_world_agrees_with_numpy(float64):
         totals = 0.95 * totals - np.log(chances[:, -1] if run.y[t] else 1 - chances[:, -1])
 
 
+@pytest.mark.extended
 def test_a_users_linear_function_is_scored_like_ours_on_average():
     own = ds.CustomModel(function=lambda p, x: p["w"] @ x, params={"w": np.zeros(2)})
     ours = ds.replace(

@@ -73,7 +73,7 @@ def test_every_round_agrees(case):
     last_change = np.maximum.accumulate(np.where(changed, np.arange(STEPS), -(10**6)))
     at_age = (np.arange(STEPS) - last_change)[None] == ds.AGES[:, None]
     np.testing.assert_array_equal(run.age_counts, at_age.sum(1))
-    assert run.wins == np.sum(changed & (excess["best_member"] < excess["base"]))
+    assert float(run.wins) == np.sum(changed & (excess["best_member"] < excess["base"]))
     for name in excess:
         assert_close(run.excess[name], excess[name])
         assert_close(run.regret[name], np.cumsum(excess[name]))

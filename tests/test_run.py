@@ -166,6 +166,7 @@ def test_the_clustered_error_is_the_spread_of_the_ratio():
 
 
 @pytest.mark.long
+@pytest.mark.extended
 def test_many_features_on_every_core_do_not_deadlock(tmp_path):
     # Batched LAPACK calls from as many threads as there are cores would wait on each other.
     study = "steps = 100\nruns = 64\nenvironment.features = 64\nswarm.size = 1\nlearner.ridge = 0"

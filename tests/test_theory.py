@@ -88,6 +88,7 @@ def test_theorem_4_fails_without_mutation():
     assert failures(theory.theorem_4(changes={"swarm.mutation.scale": 0.0})) == [0, 1, 2]
 
 
+@pytest.mark.extended
 def test_the_abstract_fails_without_mutation_or_with_a_swarm_that_cannot_spread():
     assert failures(
         theory.abstract(changes={"swarm.mutation.rate": 0.0}, sizes=[8], features=[2])

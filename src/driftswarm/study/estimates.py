@@ -21,7 +21,7 @@ class Mean(NamedTuple):
     def of(samples: Floats) -> "Mean":
         """The mean over the first axis."""
         value = samples.mean(0)
-        return Mean(len(samples), value, ((samples - value) ** 2).sum(0))
+        return Mean(len(samples), value, ((samples - value[None]) ** 2).sum(0))
 
     @staticmethod
     def given(runs: int, value: Floats, standard_error: Floats) -> "Mean":

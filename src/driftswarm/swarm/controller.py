@@ -11,6 +11,7 @@ from driftswarm.core.sums import sum_last
 from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
 
 _RESPONSES_PER_MEMORY = 4.0
+_SLIGHT = 0.1  # as a share of the typical squared offset
 _HEADING_DISCOUNT = 0.85
 _EAGERNESS = 0.04  # after a jump, too little mutation costs more than too much does before it
 _LEAST_SPREAD = 1e-3  # in units of the base's loss, so that the tracker has something to work with
@@ -115,7 +116,7 @@ class Adaptive(Controller, kind="adaptive"):
         size = safe_sqrt(jnp.sum(move * move) * jnp.sum(state.heading * state.heading))
         onward = safe_divide(jnp.sum(move * state.heading), size)
         variance = state.variance * jnp.exp(
-            (onward + _EAGERNESS) * jnp.minimum(20 / self.memory, 1)
+            (onward + _EAGERNESS) * 20 / jnp.maximum(self.memory, 100)
         )
         heading = _HEADING_DISCOUNT * state.heading + move
         return state._replace(variance=variance, centre=centre, heading=heading)
@@ -129,12 +130,16 @@ class Adaptive(Controller, kind="adaptive"):
         base_loss = jnp.mean(error * error)
         # Each member counts by its direction alone, so a cloud of any width gives the same signal.
         extents = (offsets * offsets).sum(0)
-        signals = values * safe_divide(1, safe_sqrt(extents))[None]
+        # One that has hardly moved has no direction to speak of, so it counts for less.
+        mutated = extents > 0
+        logs = sum_last(jnp.log(jnp.where(mutated, extents, 1)))
+        padded = extents + _SLIGHT * jnp.exp(safe_divide(logs, mutated.sum(dtype=float)))
+        signals = values * safe_divide(1, safe_sqrt(padded))[None]
         forecast, power = (
             sum_last(signals * state.tracker[None]),
             sum_last(signals * signals).mean(),
         )
-        lag, moved = jnp.mean(forecast * error), sum_last((extents > 0).astype(float))
+        lag, moved = jnp.mean(forecast * error), sum_last(safe_divide(extents, padded))
         terms = jnp.stack([jnp.ones(()), lag, jnp.abs(lag), base_loss, power, moved])
         sums = (1 - 1 / self.memory) * state.sums + terms
         rounds, gain = sums[0], safe_divide(sums[4], sums[5])
