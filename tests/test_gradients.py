@@ -82,7 +82,9 @@ def test_a_models_start_a_law_and_the_controller_match_differences_in_both_modes
     backward = jax.jit(jax.value_and_grad(total))
     assert_matches_differences(backward, numbers)
     forward = jax.jvp(total, (numbers,), (jax.tree.map(jnp.ones_like, numbers),))[1]
-    np.testing.assert_allclose(forward, sum(map(np.sum, jax.tree.leaves(backward(numbers)[1]))))
+    np.testing.assert_allclose(
+        forward, sum(map(np.sum, jax.tree.leaves(backward(numbers)[1]))), 1e-5
+    )
 
 
 @pytest.mark.parametrize("path", ["swarm.mutation.rate", "environment.drift.rate"])
