@@ -27,6 +27,7 @@ from driftswarm.study.tiles import Tile
 LEG_SECONDS = 2.0
 _LARGE_STATE_BYTES = 40e6  # a larger state takes longer legs, so that moving it stays cheap
 _COMPILING: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
+_LOOKING_UP = threading.Lock()
 _COMPILED: set[Any] = set()
 
 
@@ -80,7 +81,9 @@ class Block:
         self, state: BlockState, device: Any, seconds: float, stopped: Callable[[], bool]
     ) -> BlockState:
         tile, layout, stretches = self.tile, self.layout, self.recording.stretches
-        start, advance, finish = programs(self.recording, tile.paths, layout.width, device.platform)
+        with _LOOKING_UP:  # or two threads could each make, and compile, their own
+            found = programs(self.recording, tile.paths, layout.width, device.platform)
+        start, advance, finish = found
         outcome, stretch, saved = state
         deadline = None
         while runs := self._batch(outcome.runs if outcome else 0):

@@ -107,14 +107,16 @@ def plan_layout(
         parameters * (members * (1 + inputs) + world.features**2) + per_predictor
     )
     lanes = min(hardware.lanes, workers)
-    most = min(fitting // sharing, math.ceil(runs / math.ceil(lanes / tiles)))
+    sharers = math.ceil(lanes / tiles)
+    most = min(fitting // sharing, math.ceil(runs / sharers))
     most = min(most, _BATCH_BYTES // run_bytes) if on_cpu else most
     width = evenly(runs, min(most, _SWARM_BYTES[on_cpu] // swarm_bytes))
     # Narrow groups share a batch, since each call from Python costs about a millisecond.
     worthwhile = _WORK_PER_CALL[on_cpu] // (width * recording.steps * round_work)
     groups = math.ceil(runs / width)
     few = groups * tiles // (4 * lanes)
-    groups = evenly(groups, min(worthwhile, most // width, few, _MOST_GROUPS))
+    batches = math.ceil(groups / max(1, min(worthwhile, most // width, few, _MOST_GROUPS)))
+    groups = math.ceil(groups / (sharers * math.ceil(batches / sharers)))  # equally many for each
     stretches = math.ceil(_WORK_PER_CALL[on_cpu] / (width * recording.stretch * round_work))
     batch = width * groups
     work = batch * recording.steps * round_work
