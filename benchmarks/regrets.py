@@ -50,9 +50,9 @@ def network() -> None:
     for name, low in (("sgd", 0.05), ("adam", 0.005)):
         rates = (low * 1.6 ** np.arange(8)).round(4).tolist()
         best(name, alone(study, ds.Optax(optimizer=name)), ["base"], {rate: rates})
-    sweep = {rate: [0.128, 0.2048, 0.3277], RATIO: [0.01, 0.1, 1.0]}
+    sweep = {rate: [0.15, 0.3, 0.5], RATIO: [0.1, 0.5, 2.0]}
     study = ds.replace(study, {"swarm.mutation.rate": 2.0})
-    best("swarm on sgd", study, ["auto"], sweep | {RATIO: [0.001, 0.01, 0.1]})
+    best("swarm on sgd", study, ["auto"], sweep | {RATIO: [0.003, 0.02, 0.1]})
     best("with selection", ds.replace(study, {"swarm.selection": "resample"}), ["auto"], sweep)
 
 
@@ -87,7 +87,6 @@ if __name__ == "__main__":
         (0.01, 0.3, 0.3),
         (0.002, 0.5, 0.5),
         (1.0, 0.03, 0.3),
-        (1.0, 0.003, 1.0),
         (0.0, 0.0, 0.3),
     ]:
         filters(*world)
