@@ -76,16 +76,17 @@ class AdaptiveState(NamedTuple):
 
 
 class Adaptive(Controller, kind="adaptive"):
-    """Widens the cloud until its spread matches how far its centre lags behind the truth.
+    """Widens the cloud until its spread matches how far the base lags behind the truth.
 
     The paper outlines such a controller; this rule is our own. A fast tracker regresses the
-    centre's errors on the mutants' disagreements, by normalised steps of size `tracking`. The mean
+    base's errors on the mutants' disagreements, by normalised steps of size `tracking`. The mean
     of its forecast times the next error measures the lag, free of noise. The scale is then set to
     close the gap between `width` times that lag and the spread over about `memory` rounds, which is
     also how long it remembers. A cloud cannot be narrowed, so one too wide just stops mutating.
 
     Under selection it instead raises the scale while the cloud's centre keeps moving one way, and
     lowers it while the centre turns back, as evolution strategies adapt their step size.
+    `tracking` and `width` then play no part.
     """
 
     memory: Scalar = number(100.0, at_least=2)
