@@ -9,21 +9,19 @@ import sys
 import jax
 import numpy as np
 
-from benchmarks import agreement, filter_swarm, gradients, ours, plain_jax, predictors, scaling
+from benchmarks import agreement, gradients, ours, plain_jax, predictors, scaling, table
 from benchmarks.timing import Timing, check, time_all
-from benchmarks.workload import Workload
+from benchmarks.workload import FILL, Workload
 
 OURS, PLAIN, NUMBA = "driftswarm", "plain JAX", "Numba"
 MOST_COMPILE_SECONDS = 10
 ON_CPU = jax.default_backend() == "cpu"
-FILL = 1 if ON_CPU else 64  # an accelerator needs many more runs to be busy
 CASES = {
     "workload": Workload(runs=512 * FILL),
     "single": Workload(runs=1),
     "dense": Workload(mutation_rate=8.0, runs=128 * FILL),
     "mutants": Workload(mutants=1024, runs=64 * FILL),
     "features": Workload(features=64, runs=64 * FILL),
-    "mlp": Workload(features=4, hidden=8, mutants=64, steps=250, runs=128 * FILL),
 }
 OTHER_CASES = {
     "rules": scaling.rule_cost,
@@ -32,7 +30,6 @@ OTHER_CASES = {
     "memory": scaling.memory,
     "gradient": gradients.gradient_cost,
     "tune": gradients.tuning,
-    "filters": filter_swarm.speed,
     "replay": scaling.long_replay,
     "predictors": predictors.costs,
 }
@@ -50,7 +47,7 @@ def speed_targets(case: str) -> dict[str, float]:
 def run_case(case: str, repeats: int) -> list[bool]:
     """Time one case, and return the result of each of its checks."""
     workload, contenders = CASES[case], {OURS: ours.run, PLAIN: plain_jax.run}
-    if ON_CPU and not workload.hidden:
+    if ON_CPU:
         contenders[NUMBA] = importlib.import_module("benchmarks.numba_loop").run
     print(
         f"\n{case}: {workload.features} features, {workload.mutants} mutants, "
@@ -104,17 +101,19 @@ def workload_checks(workload: Workload, timing: Timing) -> list[bool]:
 
 def main() -> None:
     """Run the chosen cases; exit 1 if a target is missed or the contenders disagree."""
-    every_case = [*CASES, *OTHER_CASES]
+    every_case = [*CASES, *OTHER_CASES, "table"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--case", action="append", choices=every_case, help="default: all")
     parser.add_argument("--repeats", type=int, default=3, help="timed calls after the first")
+    parser.add_argument("--rows", default="", help="a pattern that picks rows of the table")
     arguments = parser.parse_args()
     print(
         f"Python {platform.python_version()}, JAX {jax.__version__}, {jax.devices()[0].device_kind}"
     )
     importlib.import_module("driftswarm.running")  # or its import would count as compilation
+    others = OTHER_CASES | {"table": functools.partial(table.table, only=arguments.rows)}
     checks = [
-        run_case(case, arguments.repeats) if case in CASES else OTHER_CASES[case](arguments.repeats)
+        run_case(case, arguments.repeats) if case in CASES else others[case](arguments.repeats)
         for case in arguments.case or every_case
     ]
     sys.exit(0 if all(map(all, checks)) else 1)

@@ -6,6 +6,7 @@ import numpy as np
 import driftswarm as ds
 from benchmarks import ours
 from benchmarks.workload import Outputs, Workload
+from driftswarm.core.means import Mean
 
 MOST_STANDARD_ERRORS = 4.0
 MOST_DEVICE_GAP = 1e-3
@@ -18,6 +19,14 @@ def worst_gap(first: Outputs, second: Outputs) -> float:
         for one, other in zip(first, second, strict=True)
     ]
     return float(np.max(np.concatenate([gap.ravel() for gap in gaps])))
+
+
+def gap(first: np.ndarray, second: np.ndarray) -> float:
+    """How many combined standard errors lie between the means of two samples; 0 for one run."""
+    one, other = (Mean.of(np.asarray(each, float)) for each in (first, second))
+    if one.runs == 1:
+        return 0.0
+    return float(abs(one.value - other.value) / np.hypot(one.standard_error, other.standard_error))
 
 
 def device_gaps(workload: Workload) -> np.ndarray:

@@ -1,28 +1,76 @@
 """The workload through `ds.run`, as a user would call it."""
 
+from typing import Any
+
 import driftswarm as ds
-from benchmarks.workload import AGES, PREDICTORS, Estimate, Outputs, Workload
+from benchmarks.workload import (
+    AGES,
+    BOUND,
+    DELAY,
+    FILTERS,
+    FORGETTING,
+    PREDICTORS,
+    WINDOW,
+    Estimate,
+    Outputs,
+    Workload,
+)
+
+_LOSSES = {"clipped": ds.Squared(bound=BOUND)}
 
 
 def study(workload: Workload) -> ds.Study:
     """The workload as a study."""
     drift = ds.PoissonDrift(rate=workload.drift_rate, scale=workload.jump_scale)
-    mutation = ds.Mutation(rate=workload.mutation_rate, drift_ratio=workload.drift_ratio)
-    hedge = ds.Hedge(learning_rate=workload.learning_rate, discount=workload.discount)
-    simulation = ds.Simulation(
-        environment=ds.Environment(features=workload.features, noise=workload.noise, drift=drift),
-        learner=ds.ERM(ridge=workload.ridge),
-        swarm=ds.Swarm(size=workload.mutants, mutation=mutation),
-        synthesis={"hedge": hedge},
-    )
-    if workload.hidden:
-        network = ds.MLP(width=workload.hidden)
-        changes = {"model": network, "environment.model": network}
-        changes |= {"environment.evaluation_inputs": workload.evaluation_inputs}
-        simulation = ds.replace(
-            simulation, changes | {"learner": ds.Optax(learning_rate=workload.step_size)}
-        )
+    model = ds.MLP(width=workload.hidden) if workload.model == "mlp" else workload.model
+    changes: dict[str, Any] = {
+        "environment": ds.Environment(
+            features=workload.features, noise=workload.noise, drift=drift
+        ),
+        "environment.model": model,
+        "model": model,
+        "loss": _LOSSES.get(workload.loss, workload.loss),
+        "learner": _learner(workload),
+        "swarm": None,
+    }
+    if workload.model != "linear":
+        changes["environment.evaluation_inputs"] = workload.evaluation_inputs
+    if workload.mutants:
+        mutation = ds.Mutation(rate=workload.mutation_rate, scale=workload.mutation_scale)
+        selection = ds.Resample() if workload.selects else ds.NoSelection()
+        hedge = ds.Hedge(learning_rate=workload.learning_rate, discount=workload.discount)
+        rule = hedge if workload.rule == "hedge" else ds.Rule.kinds()[workload.rule]()
+        changes["swarm"] = ds.Swarm(size=workload.mutants, mutation=mutation, selection=selection)
+        changes["synthesis"] = {workload.rule: rule}
+    simulation = ds.replace(ds.Simulation(), changes)
     return ds.Study(simulation=simulation, steps=workload.steps, runs=workload.runs)
+
+
+def headline(workload: Workload) -> str:
+    """The name of the predictor that the workload is about."""
+    return workload.rule if workload.mutants else "base"
+
+
+def _learner(workload: Workload) -> ds.Predictor:
+    sgd, rate, scale = (
+        ds.Optax(learning_rate=workload.step_size),
+        workload.drift_rate,
+        workload.jump_scale,
+    )
+    return {
+        "erm": ds.ERM(ridge=workload.ridge),
+        "kalman": ds.Kalman(process_variance=rate * scale**2, noise_variance=workload.noise**2),
+        "floor": ds.Floor(),
+        "forgetting": ds.ERM(ridge=workload.ridge, discount=FORGETTING),
+        "window": ds.Window(ridge=workload.ridge, length=WINDOW),
+        "segment": ds.Segment(),
+        "filter_swarm": ds.FilterSwarm(rate=rate, scale=scale, noise=workload.noise, size=FILTERS),
+        "bank": ds.Bank(),
+        "sgd": sgd,
+        "adam": ds.Optax(optimizer="adam", learning_rate=workload.step_size),
+        "frozen": ds.Frozen(learner=sgd, rounds=WINDOW),
+        "delayed": ds.Delayed(learner=sgd, rounds=DELAY),
+    }[workload.learner]
 
 
 def run(workload: Workload) -> Outputs:

@@ -1,108 +1,116 @@
 """The workload as most people would write it in JAX: jit(vmap(scan)) with dense draws."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks.textbook import models, rules
+from benchmarks.textbook.learners import learner_of
 from benchmarks.workload import AGES, PREDICTORS, Outputs, Workload
 
 
-class _Linear:
-    """Ridge regression, and the exact risk."""
+class State(NamedTuple):
+    """A learner, with any swarm around it."""
 
-    def __init__(self, workload: Workload, _key: jax.Array) -> None:
-        self.start = workload.ridge * jnp.eye(workload.features), jnp.zeros(workload.features)
+    learner: Any
+    offsets: jax.Array
+    rule: Any
+    recent: jax.Array
 
-    def fit(self, state: Any) -> jax.Array:
-        return jax.scipy.linalg.solve(*state, assume_a="pos")
-
-    def learn(self, state: Any, x: jax.Array, y: jax.Array) -> Any:
-        return state[0] + jnp.outer(x, x), state[1] + x * y
-
-    def apply(self, params: jax.Array, x: jax.Array) -> jax.Array:
-        return params @ x
-
-    def risks(self, members: jax.Array, weights: jax.Array, truth: jax.Array) -> Any:
-        return jnp.sum((members - truth[None]) ** 2, 1), jnp.sum((weights @ members - truth) ** 2)
-
-
-class _Network:
-    """One tanh layer trained by SGD, and the risk on evaluation inputs."""
-
-    def __init__(self, workload: Workload, key: jax.Array) -> None:
-        first, second = jax.random.split(key)
-        self.workload, self.start = workload, jax.random.normal(first, (workload.parameters,))
-        self.inputs = jax.random.normal(second, (workload.evaluation_inputs, workload.features))
-
-    def fit(self, state: jax.Array) -> jax.Array:
-        return state
-
-    def learn(self, state: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        gradient = jax.grad(lambda params: (self.apply(params, x) - y) ** 2)(state)
-        return state - self.workload.step_size * gradient
-
-    def apply(self, params: jax.Array, x: jax.Array) -> jax.Array:
-        rows, width = len(x) + 1, self.workload.hidden
-        first, second = params[: rows * width].reshape(rows, width), params[rows * width :]
-        units = jnp.tanh((x @ first[:-1] + first[-1]) / rows**0.5)
-        return (units @ second[:-1] + second[-1]) / (width + 1) ** 0.5
-
-    def risks(self, members: jax.Array, weights: jax.Array, truth: jax.Array) -> Any:
-        on_inputs = jax.vmap(self.apply, (None, 0))
-        errors = (
-            jax.vmap(on_inputs, (0, None))(members, self.inputs)
-            - on_inputs(truth, self.inputs)[None]
+    @staticmethod
+    def first(workload: Workload, params: jax.Array) -> "State":
+        """The state before any round."""
+        offsets = jnp.zeros((workload.mutants, workload.parameters))
+        return State(
+            learner_of(workload, params).start, offsets, rules.start(workload), jnp.zeros(2)
         )
-        return jnp.mean(errors**2, 1), jnp.mean((weights @ errors) ** 2)
+
+    @property
+    def members(self) -> jax.Array:
+        """The parameters of the base, and then of each mutant."""
+        return jnp.vstack([self.learner[0], self.learner[0][None] + self.offsets])
+
+    def guesses(self, workload: Workload, x: jax.Array) -> jax.Array:
+        """What each member predicts."""
+        return jax.vmap(lambda params: models.apply(workload, params, x))(self.members)
+
+    def mutated(self, workload: Workload, key: jax.Array) -> "State":
+        """After one round's mutations."""
+        keys, shape = jax.random.split(key), self.offsets.shape
+        hit = jax.random.bernoulli(keys[0], workload.mutation_rate / workload.parameters, shape)
+        moves = hit * workload.mutation_scale * jax.random.normal(keys[1], shape)
+        return self._replace(offsets=self.offsets + moves)
+
+    def taught(self, workload: Workload, key: jax.Array, x: Any, y: Any, changed: Any) -> "State":
+        """After it has seen one round."""
+        learner = learner_of(workload, self.learner[0]).learn(self.learner, x, y, changed)
+        if not workload.mutants:
+            return self._replace(learner=learner)
+        guesses, loss = self.guesses(workload, x), models.LOSSES[workload.loss]
+        rule = rules.weigh(workload, *self.rule, guesses, lambda guess: loss(guess, y))
+        later = self._replace(learner=learner, rule=rule)
+        return later._resampled(workload, key, loss(guesses[1:], y)) if workload.selects else later
+
+    def _resampled(self, workload: Workload, key: jax.Array, losses: jax.Array) -> "State":
+        recent = 0.98 * self.recent + jnp.stack([losses.mean(), jnp.ones(())])
+        shares = jnp.cumsum(jax.nn.softmax(-0.35 * recent[1] / recent[0] * losses))
+        places = (jnp.arange(len(losses)) + jax.random.uniform(key)) / len(losses)
+        parents = jnp.searchsorted(shares[:-1], places)
+        totals = self.rule[0][jnp.append(0, 1 + parents)]
+        rule = totals, jax.nn.softmax(-workload.learning_rate * totals)
+        return State(self.learner, self.offsets[parents], rule, recent)
 
 
-def _one_run(workload: Workload, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    first, rest, own = jax.random.split(key, 3)
-    task = (_Network if workload.hidden else _Linear)(workload, own)
-    parameters, mutants = workload.parameters, workload.mutants
+def one_run(workload: Workload, key: jax.Array, jump_scale: Any) -> tuple[jax.Array, ...]:
+    """Regret over time, excess risk by age, and the counts of ages and of wins."""
+    first, rest, start, evaluation = jax.random.split(key, 4)
+    parameters = workload.parameters
+    inputs = jax.random.normal(evaluation, (workload.evaluation_inputs, workload.features))
 
-    def step(state: Any, key: jax.Array) -> tuple[Any, jax.Array]:
-        truth, offsets, learner, losses, age, by_age, counts = state
-        keys = jax.random.split(key, 6)
+    def step(carry: Any, key: jax.Array) -> tuple[Any, jax.Array]:
+        truth, state, age, by_age, counts = carry
+        keys = jax.random.split(key, 6 if workload.mutants else 4)
         changed = jax.random.bernoulli(keys[0], workload.drift_rate)
-        truth += changed * workload.jump_scale * jax.random.normal(keys[1], (parameters,))
-        hit = jax.random.bernoulli(keys[2], workload.mutation_rate / parameters, offsets.shape)
-        offsets += hit * workload.mutation_scale * jax.random.normal(keys[3], offsets.shape)
+        truth += changed * jump_scale * jax.random.normal(keys[1], (parameters,))
+        state = state.mutated(workload, keys[-2])
 
-        fit = task.fit(learner)
-        members = jnp.vstack([fit, fit[None] + offsets])
-        risks, hedge = task.risks(members, jax.nn.softmax(-workload.learning_rate * losses), truth)
-        excess = jnp.stack([risks[0], risks.min(), risks[1:].mean(), hedge])
+        risks = models.risks(workload, inputs, truth, state.members, state.rule[1])
+        best = risks[:-1].min()
+        excess = risks[:1]
+        if workload.mutants:
+            excess = jnp.stack([risks[0], best, risks[1:-1].mean(), risks[-1]])
         age = jnp.where(changed, 0, age + 1)
         by_age += (jnp.arange(AGES) == age)[:, None] * excess[None]
-        counts += jnp.append(jnp.arange(AGES) == age, changed & (risks.min() < risks[0]))
+        counts += jnp.append(jnp.arange(AGES) == age, changed & (best < risks[0]))
 
-        x = jax.random.normal(keys[4], (workload.features,))
-        y = task.apply(truth, x) + workload.noise * jax.random.normal(keys[5])
-        losses = workload.discount * losses + (jax.vmap(task.apply, (0, None))(members, x) - y) ** 2
-        return (truth, offsets, task.learn(learner, x, y), losses, age, by_age, counts), excess
+        x = jax.random.normal(keys[2], (workload.features,))
+        clean = models.apply(workload, truth, x)
+        if workload.model == "logistic":
+            y = 1.0 * jax.random.bernoulli(keys[3], clean)
+        else:
+            y = clean + workload.noise * jax.random.normal(keys[3])
+        return (truth, state.taught(workload, keys[-1], x, y, changed), age, by_age, counts), excess
 
-    start = (
+    params = (workload.model == "mlp") * jax.random.normal(start, (parameters,))
+    carry = (
         jax.random.normal(first, (parameters,)),
-        jnp.zeros((mutants, parameters)),
-        task.start,
-        jnp.zeros(mutants + 1),
+        State.first(workload, params),
         AGES,
         jnp.zeros((AGES, len(PREDICTORS))),
         jnp.zeros(AGES + 1, int),
     )
-    end, excess = jax.lax.scan(step, start, jax.random.split(rest, workload.steps))
+    with jax.default_matmul_precision("highest"):
+        end, excess = jax.lax.scan(step, carry, jax.random.split(rest, workload.steps))
     return jnp.cumsum(excess, 0)[workload.recorded], end[-2], end[-1]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _all_runs(workload: Workload, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    with jax.default_matmul_precision("highest"):
-        keys = jax.random.split(key, workload.runs)
-        return jax.vmap(functools.partial(_one_run, workload))(keys)
+def _all_runs(workload: Workload, key: jax.Array) -> tuple[jax.Array, ...]:
+    keys = jax.random.split(key, workload.runs)
+    return jax.vmap(lambda key: one_run(workload, key, workload.jump_scale))(keys)
 
 
 def run(workload: Workload) -> Outputs:

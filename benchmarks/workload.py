@@ -3,16 +3,19 @@
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 PREDICTORS = ("base", "best_member", "mean_member", "hedge")
 AGES = 16
 """Recovery is compared over this many rounds after a change point."""
+BOUND, DELAY, FILTERS, FORGETTING, WINDOW = 4.0, 10, 16, 0.98, 100
+FILL = 1 if jax.default_backend() == "cpu" else 64  # an accelerator needs more runs to be busy
 
 
 class Workload(NamedTuple):
-    """Poisson drift, an all-history ridge base, a mutating swarm and discounted Hedge."""
+    """By default: Poisson drift, an all-history ridge base, a mutating swarm and discounted Hedge."""
 
     features: int = 8
     mutants: int = 128
@@ -26,15 +29,20 @@ class Workload(NamedTuple):
     drift_ratio: float = 0.3
     learning_rate: float = 1.0
     discount: float = 0.95
-    hidden: int = 0
-    """If not 0, truth and model are tanh networks this wide, and the base learns by SGD."""
+    learner: str = "erm"
+    rule: str = "hedge"
+    selects: bool = False
+    model: str = "linear"
+    loss: str = "squared"
+    hidden: int = 8
+    """The width of the network, if the model is "mlp"."""
     step_size: float = 0.1
     evaluation_inputs: int = 128
 
     @property
     def parameters(self) -> int:
         """How many coefficients a member has."""
-        return (self.features + 2) * self.hidden + 1 if self.hidden else self.features
+        return (self.features + 2) * self.hidden + 1 if self.model == "mlp" else self.features
 
     @property
     def mutation_scale(self) -> float:

@@ -8,7 +8,7 @@ import jax
 FUSES_LOOPS = jax.__version_info__ >= (0, 12, 2)
 """Whether XLA compiles a whole loop to one function. Before, it paid for every operation."""
 
-LONGEST_CHUNK = 64 if FUSES_LOOPS else 32
+LONGEST_CHUNK = 64
 # Runs that go side by side should stay in a core's first-level cache. But older XLA pays for every
 # operation, so it does best in the second.
 CACHE_BYTES = 32_000 if FUSES_LOOPS else 800_000

@@ -1,14 +1,14 @@
 """Linear solves, shaped for batches of small systems."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftswarm.backend.hints import batch_max, materialised
+from driftswarm.backend.hints import materialised
+from driftswarm.backend.variants import one_at_a_time
 
 MOST_ELIMINATED = 16
 
@@ -16,41 +16,24 @@ MOST_ELIMINATED = 16
 def solve_positive(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The solution of a positive definite system, and whether it kept half its digits."""
     if len(matrix) > MOST_ELIMINATED:
-        return _one_at_a_time(_cholesky, matrix, vector)  # type: ignore[no-any-return]
+        return one_at_a_time(_by_cholesky, matrix, vector)
     solutions, sounds = _eliminate(jnp.concatenate([matrix, vector[None]])[..., None])
     return solutions[:, 0], sounds[0]
 
 
-def unless_rarely(
-    condition: jax.Array, usual: jax.Array, rare: Callable[..., jax.Array], *arguments: Any
-) -> jax.Array:
-    """`rare(*arguments)` if `condition` holds, or else `usual`. A batch pays only where it does."""
-
-    def one(condition: jax.Array, usual: jax.Array, *arguments: Any) -> Any:
-        return jax.lax.cond(condition, lambda: rare(*arguments), lambda: usual)
-
-    result: jax.Array = jax.lax.cond(
-        batch_max(condition),
-        lambda: _one_at_a_time(one, condition, usual, *arguments),
-        lambda: usual,
-    )
-    return result
-
-
-def _one_at_a_time(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function`, on a CPU for one system of a batch at a time.
-
-    There a batched LAPACK call blocks a pool thread while it waits for others of the same pool,
-    so as many such calls at once as there are cores never return. It also lets a `cond` skip work.
-    """
-    return jax.lax.platform_dependent(
-        *arguments, cpu=jax.custom_batching.sequential_vmap(function), default=function
-    )
-
-
-def _cholesky(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+def cholesky(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The lower factor of a positive definite matrix, and whether it kept half its digits."""
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    sound = jnp.all(_is_sound(jnp.diagonal(factor) ** 2, jnp.diagonal(matrix)))
+    return factor, jnp.all(_is_sound(jnp.diagonal(factor) ** 2, jnp.diagonal(matrix)))
+
+
+def forward_solve(factor: jax.Array, columns: jax.Array) -> jax.Array:
+    """The inverse of a lower triangular `factor`, times `columns`."""
+    return jax.lax.linalg.triangular_solve(factor, columns, left_side=True, lower=True)
+
+
+def _by_cholesky(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+    factor, sound = cholesky(matrix)
     return jax.scipy.linalg.cho_solve((factor, True), vector), sound
 
 

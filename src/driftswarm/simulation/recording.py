@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftswarm.backend.hints import scan_rows
+from driftswarm.backend.sequences import running_max, running_sums, sums_by_slot
 from driftswarm.core.component import PyTree
 from driftswarm.core.sums import RunningSum
 from driftswarm.simulation.trajectory import AGES
@@ -17,7 +17,6 @@ _NO_CHANGE_YET = _TOO_OLD + 1
 _SLOTS = len(AGES) + 1  # the last is for the rounds before any change point
 _SLOT_OF_AGE = np.full(_NO_CHANGE_YET + 1, _SLOTS, np.int32)
 _SLOT_OF_AGE[[*AGES, _NO_CHANGE_YET]] = range(_SLOTS)
-_Carry = tuple[jax.Array, jax.Array]
 
 
 class Tally(NamedTuple):
@@ -46,14 +45,17 @@ class Tally(NamedTuple):
     ) -> tuple["Tally", jax.Array]:
         """Count those of some consecutive rounds that were `played`; give the regret after each."""
         excess = jnp.where(played[:, None], excess, 0)
-
-        def step(carry: _Carry, row: tuple[jax.Array, jax.Array]) -> tuple[_Carry, _Carry]:
-            age = jnp.where(row[1], 0, carry[1] + (carry[1] < _TOO_OLD))
-            return ((carry[0] + row[0], age),) * 2
-
-        _, (accrued, ages) = scan_rows(step, (self.regret.lost, self.age), (excess, changed))
+        accrued, places = (
+            running_sums(self.regret.lost, excess),
+            jnp.arange(len(excess), dtype=jnp.int32),
+        )
+        before = -1 - self.age
+        latest = running_max(before, jnp.where(changed, places, before))
+        ages = jnp.minimum(
+            places - latest, jnp.where(latest < 0, jnp.maximum(self.age, _TOO_OLD), _TOO_OLD)
+        )
         slots = jnp.asarray(_SLOT_OF_AGE)[jnp.where(played, ages, _TOO_OLD)]
-        by_age = jnp.zeros((_SLOTS, excess.shape[1])).at[slots].add(excess, mode="drop")
+        by_age = sums_by_slot(slots, excess, _SLOTS)
         tally = Tally(
             regret=self.regret.add(accrued[-1] - self.regret.lost),
             counts=jax.tree.map(
@@ -62,7 +64,7 @@ class Tally(NamedTuple):
                 events,
             ),
             age=ages[-1],
-            age_counts=self.age_counts.at[slots].add(1, mode="drop"),
+            age_counts=self.age_counts + sums_by_slot(slots, jnp.ones_like(slots), len(AGES)),
             age_totals=self.age_totals.add(by_age.ravel()),
         )
         return tally, self.regret.total[None] + accrued

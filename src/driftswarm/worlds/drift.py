@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.hints import scan_rows
+from driftswarm.backend.sequences import running_sums
 from driftswarm.core import draws
 from driftswarm.core.component import (
     Component,
@@ -205,8 +206,7 @@ class Jumps(Drift):
         coordinates = _TIMING_DRAWS + jnp.arange(len(truth))[None]
         jumps = self.law.sample(draws.words(key, rounds[:, None], coordinates))
         moves = jnp.where(changed[:, None], self.scale * jumps.astype(float), 0)
-        _, path = scan_rows(lambda truth, move: (truth + move,) * 2, truth, moves)
-        return state, path, changed
+        return state, running_sums(truth, moves), changed
 
     @property
     def has_variance(self) -> bool | jax.Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.sequences import discounted_sums
 from driftswarm.core import draws
 from driftswarm.core.component import (
     PyTree,
@@ -170,9 +171,5 @@ class Environment(World, kind="simulated"):
         features = jnp.arange(self.features)[:, None]
         white = draws.normal(draws.words(key, rounds[None], features)).astype(float)
         fresh = jnp.sqrt((1 - self.correlation) * (1 + self.correlation))
-
-        def follow(previous: jax.Array, innovation: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return self.correlation * previous + fresh * innovation, previous
-
-        _, x = jax.lax.scan(follow, white[0], jnp.roll(white, -1, 0))
-        return x.T
+        innovations = jnp.where(features == 0, 1, fresh) * white
+        return discounted_sums(self.correlation, jnp.zeros_like(white[0]), innovations).T

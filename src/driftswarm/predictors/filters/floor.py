@@ -1,6 +1,6 @@
 """The least regret that any deployable predictor could have."""
 
-from typing import NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +8,15 @@ import jax.numpy as jnp
 from driftswarm.core.component import PyTree
 from driftswarm.core.errors import StudyError
 from driftswarm.core.validation import Checker
-from driftswarm.predictors.filters.kalman import Belief
+from driftswarm.predictors.conditioning import ConditioningPlayer
+from driftswarm.predictors.filters.belief import Belief
 from driftswarm.predictors.learner import Learner
+from driftswarm.predictors.player import played_by
 from driftswarm.predictors.task import Observation, Task
 from driftswarm.worlds.environment import Environment
 from driftswarm.worlds.laws import Gaussian
 from driftswarm.worlds.risk import is_exact
+from driftswarm.worlds.world import Round
 
 
 class FloorState(NamedTuple):
@@ -24,6 +27,15 @@ class FloorState(NamedTuple):
     jump: jax.Array
 
 
+class _FloorPlayer(ConditioningPlayer):
+    @staticmethod
+    def at_once(learner: "Floor", state: FloorState, rounds: Round) -> tuple[Any, jax.Array]:
+        steps = jnp.where(rounds.changed, state.jump, 0)
+        belief, fits, sound = state.belief.through(steps, rounds.x, rounds.y, state.noise)
+        return (state._replace(belief=belief), fits), sound
+
+
+@played_by(_FloorPlayer)
 class Floor(Learner, kind="floor"):
     """A Kalman filter told the true prior, noise, jump size and change points, in hindsight.
 

@@ -1,61 +1,28 @@
-"""The Kalman filter, in square-root form.
+"""The Kalman filter."""
 
-It carries S with S Sᵀ the covariance. The textbook form loses definiteness in float32 once the
-prior variance is about a million times the noise variance; this one cannot.
-"""
-
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from driftswarm.backend.reductions import dot_first, sum_last
 from driftswarm.core.component import Scalar, number
-from driftswarm.core.sums import RunningSum
-from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
+from driftswarm.predictors.conditioning import ConditioningPlayer
+from driftswarm.predictors.filters.belief import Belief
 from driftswarm.predictors.learner import LinearLearner
+from driftswarm.predictors.player import played_by
 from driftswarm.predictors.task import Observation
+from driftswarm.worlds.world import Round
 
 
-class Belief(NamedTuple):
-    """A Gaussian belief about the true parameters."""
-
-    mean: RunningSum
-    root: jax.Array
-
+class _KalmanPlayer(ConditioningPlayer):
     @staticmethod
-    def prior(mean: jax.Array, variance: Scalar) -> "Belief":
-        """N(`mean`, `variance`·I)."""
-        root = safe_sqrt(variance) * jnp.eye(len(mean))
-        return Belief(RunningSum.zeros(mean.shape).add(mean), root)
-
-    def widened(self, variance: Scalar) -> "Belief":
-        """The belief with `variance`·I added to its covariance."""
-
-        def orthogonalise(rows: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
-            # One step of modified Gram-Schmidt, which yields a column of the new root.
-            overlaps = sum_last(rows * rows[index][None])
-            inverse_norm = safe_divide(1, safe_sqrt(overlaps[index]))
-            column = overlaps * inverse_norm
-            return rows - column[:, None] * (rows[index] * inverse_norm)[None], column
-
-        size = len(self.root)
-        wide = jnp.concatenate([self.root, safe_sqrt(variance) * jnp.eye(size)], 1)
-        _, columns = jax.lax.scan(orthogonalise, wide, jnp.arange(size))
-        return Belief(self.mean, columns.T)
-
-    def observed(self, x: jax.Array, y: jax.Array, noise_variance: Scalar) -> "Belief":
-        """The posterior after seeing y = x·β + noise, by Potter's update."""
-        # Rounding is noise too. Without it, a filter told of no noise would chase it.
-        noise_variance += jnp.square(float_limits().eps * y)
-        spread = dot_first(self.root, x[:, None])
-        variance = sum_last(spread * spread) + noise_variance
-        gain = safe_divide(sum_last(self.root * spread[None]), variance)
-        damping = 1 / (1 + safe_sqrt(safe_divide(noise_variance, variance)))
-        mean = self.mean.add(gain * (y - sum_last(self.mean.total * x)))
-        return Belief(mean, self.root - (damping * gain)[:, None] * spread[None])
+    def at_once(learner: "Kalman", state: Belief, rounds: Round) -> tuple[Any, jax.Array]:
+        steps = jnp.full(len(rounds.y), learner.process_variance)
+        belief, fits, sound = state.through(steps, rounds.x, rounds.y, learner.noise_variance)
+        return (belief, fits), sound
 
 
+@played_by(_KalmanPlayer)
 class Kalman(LinearLearner, kind="kalman"):
     """The Kalman filter, whose fit is the posterior mean if the truth β is a random walk.
 
@@ -68,8 +35,8 @@ class Kalman(LinearLearner, kind="kalman"):
         θ ← θ + k·(y - θ·x)
         P ← P - kxᵀP
 
-    It carries a square root of P, which keeps P definite in float32. The defaults are the true
-    values of the default environment.
+    It holds P in a form that stays definite in float32, however vague the prior. The defaults are
+    the true values of the default environment.
 
     Attributes:
         process_variance: The variance that each coefficient of β gains in a round.
@@ -112,7 +79,7 @@ class Kalman(LinearLearner, kind="kalman"):
         Returns:
             xᵀPx + `process_variance`·‖x‖² + `noise_variance`, for each input.
         """
-        doubt = jnp.sum(jnp.square(x @ state.root), -1)
+        doubt = jnp.sum(jnp.square(x @ state.root) + (x @ state.walk) * x, -1)
         return doubt + self.process_variance * jnp.sum(x * x, -1) + self.noise_variance
 
     def update(self, state: Belief, observation: Observation) -> Belief:

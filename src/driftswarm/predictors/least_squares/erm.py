@@ -1,16 +1,50 @@
 """Empirical risk minimisation over all past rounds."""
 
-import jax
+from typing import Any
 
+import jax
+import jax.numpy as jnp
+
+from driftswarm.backend.solvers import cholesky, forward_solve
+from driftswarm.backend.variants import by_device
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.doubled import Doubled
+from driftswarm.predictors.conditioning import ConditioningPlayer, moves_by_round
 from driftswarm.predictors.least_squares.normal_equations import empty_sums, including
 from driftswarm.predictors.least_squares.ridge import LeastSquares, RidgePlayer
 from driftswarm.predictors.player import played_by
 from driftswarm.predictors.task import Observation
+from driftswarm.worlds.world import Round
+
+_MOST_SOLVED_APART = 8  # up to so many features, a CPU is faster at solving every round afresh
 
 
-@played_by(RidgePlayer)
+class _ERMPlayer(ConditioningPlayer):
+    """With no discount, ridge regression is the posterior mean under noise of variance 1."""
+
+    by_round = RidgePlayer.fits
+
+    def fits(self, state: Doubled, rounds: Round) -> tuple[Doubled, jax.Array]:
+        at_once = super().fits
+        is_small = rounds.x.shape[1] <= _MOST_SOLVED_APART
+        return by_device(self.by_round if is_small else at_once, at_once, state, rounds)
+
+    @staticmethod
+    def at_once(learner: "ERM", state: Doubled, rounds: Round) -> tuple[Any, jax.Array]:
+        x, y, (length, features) = rounds.x, rounds.y, rounds.x.shape
+        sums = state.high.reshape(-1, features)
+        root, is_solved = cholesky(sums[:-1] + learner.ridge * jnp.eye(features))
+        # In these coordinates the belief before the chunk has the covariance I.
+        white = forward_solve(root, jnp.vstack([x, sums[-1]]).T).T
+        inputs, mean = white[:-1], white[-1]
+        factor, is_sound = cholesky(inputs @ inputs.T + jnp.eye(length))
+        moves = moves_by_round(factor, forward_solve(factor, inputs), y - inputs @ mean)
+        fits = jax.lax.linalg.triangular_solve(root, mean[None] + moves[:-1], lower=True)
+        later = state.plus(state.of((jnp.column_stack([x, y]).T @ x).ravel()))
+        return (later, fits), is_solved & is_sound & (learner.discount == 1)
+
+
+@played_by(_ERMPlayer)
 class ERM(LeastSquares, kind="erm"):
     """Empirical risk minimisation, as ridge regression on all past rounds.
 

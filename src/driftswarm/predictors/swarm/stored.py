@@ -10,13 +10,14 @@ import numpy as np
 from driftswarm.core.component import PyTree
 from driftswarm.core.doubled import Doubled
 from driftswarm.core.errors import StudyError
+from driftswarm.predictors.filters.belief import Belief
 from driftswarm.predictors.filters.filter_swarm import FilterSwarmState
 from driftswarm.predictors.least_squares.window import WindowState
 from driftswarm.predictors.swarm.adaptive import AdaptiveState
 from driftswarm.predictors.swarm.state import EnsembleState
 from driftswarm.predictors.swarm.step_size import StepSizeState
 
-_ADDED_SINCE_FORMAT_1 = {EnsembleState: "skipped", FilterSwarmState: "units"}
+_ADDED_SINCE_FORMAT_1 = {EnsembleState: "skipped", FilterSwarmState: "units", Belief: "walk"}
 _ROUNDED_IN_FORMAT_1 = ("sums", "previous", "tails")
 
 

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from driftswarm.backend.variants import variants_for
 from driftswarm.core import draws
 from driftswarm.core.host import return_freed_memory
 from driftswarm.simulation.loop import Progress, Recording
@@ -42,7 +43,7 @@ class Compiled:
             subgrid.code.confirm(subgrid.simulation, recording)
         start, advance, finish = programs(recording, subgrid.paths, layout.width, platform)
         given = self.arguments(subgrid, 0, 0)
-        with traced_afresh() if subgrid.code else contextlib.nullcontext():
+        with variants_for(platform), traced_afresh() if subgrid.code else contextlib.nullcontext():
             starting = start.trace(*given)
             advancing = advance.trace(*given, starting.out_info, 0, 0)
             self._state = advancing.out_info

@@ -1,0 +1,90 @@
+"""A Gaussian belief about coefficients that walk, which stays definite in float32.
+
+The textbook covariance loses definiteness once the prior variance is about a million times the
+noise variance, and widening a square root of it costs O(p³). So the covariance is held in two
+parts, as S Sᵀ + W. The root S carries the prior. W is the covariance that a filter would have if it
+had known the start, so it is never large. Every update costs O(p²).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.backend.reductions import dot_first, sum_last
+from driftswarm.backend.solvers import cholesky
+from driftswarm.core.component import Scalar
+from driftswarm.core.sums import RunningSum
+from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
+from driftswarm.predictors.conditioning import moves_by_round
+
+_ROUNDING_UNITS = 4
+
+
+class Belief(NamedTuple):
+    """The distribution N(`mean`, `root`·`root`ᵀ + `walk`)."""
+
+    mean: RunningSum
+    root: jax.Array
+    walk: jax.Array
+
+    @staticmethod
+    def prior(mean: jax.Array, variance: Scalar) -> "Belief":
+        """N(`mean`, `variance`·I)."""
+        root = safe_sqrt(variance) * jnp.eye(len(mean))
+        return Belief(RunningSum.zeros(mean.shape).add(mean), root, jnp.zeros_like(root))
+
+    def widened(self, variance: Scalar) -> "Belief":
+        """The belief with `variance`·I added to its covariance."""
+        return self._replace(walk=self.walk + variance * jnp.eye(len(self.walk)))
+
+    def observed(self, x: jax.Array, y: jax.Array, noise_variance: Scalar) -> "Belief":
+        """The posterior after seeing y = x·β + noise.
+
+        To the root, the walk is more noise, and Potter's update applies. The walk then makes up
+        for its share of whatever error is left.
+        """
+        pull, spread = dot_first(self.walk, x[:, None]), dot_first(self.root, x[:, None])
+        noise = _with_rounding(noise_variance, y) + jnp.maximum(sum_last(pull * x), 0)
+        variance = sum_last(spread * spread) + noise
+        gain = safe_divide(sum_last(self.root * spread[None]), variance)
+        left = safe_sqrt(safe_divide(noise, variance))
+        error = y - sum_last(self.mean.total * x)
+        shrink = gain / (1 + left) + pull * safe_divide(left, noise)
+        return Belief(
+            self.mean.add((gain + safe_divide(pull, variance)) * error),
+            self.root - shrink[:, None] * spread[None],
+            narrowed(self.walk, pull * safe_divide(1, safe_sqrt(noise))),
+        )
+
+    def through(
+        self, steps: jax.Array, x: jax.Array, y: jax.Array, noise_variance: Scalar
+    ) -> tuple["Belief", jax.Array, jax.Array]:
+        """Widen by each of `steps` and observe each row in turn, all at once.
+
+        It gives the last belief, the mean before each row, and whether half the digits were kept.
+        """
+        covariance, walked, rows = self.root @ self.root.T + self.walk, jnp.cumsum(steps), len(y)
+        # Only the lower triangle is read, where a column is the earlier of two rounds.
+        crossed = covariance @ x.T + walked[None] * x.T
+        targets = x @ crossed + jnp.diag(_with_rounding(noise_variance, y))
+        last = covariance + walked[-1] * jnp.eye(len(covariance))
+        factor, sound = cholesky(jnp.block([[targets, crossed.T], [crossed, last]]))
+        moves = moves_by_round(
+            factor[:rows, :rows], factor[rows:, :rows].T, y - x @ self.mean.total
+        )
+        later = Belief(self.mean.add(moves[-1]), factor[rows:, rows:], jnp.zeros_like(covariance))
+        return later, self.mean.total[None] + moves[:-1], sound
+
+
+def narrowed(covariance: jax.Array, gain: jax.Array) -> jax.Array:
+    """`covariance` less the outer product of `gain`. Any further axes are a batch."""
+    # Widening the diagonal by its own rounding error keeps the subtraction positive definite.
+    diagonal = jnp.expand_dims(jnp.eye(len(gain)), range(2, covariance.ndim))
+    margin = 1 + _ROUNDING_UNITS * float_limits().eps * diagonal
+    return covariance * margin - gain[:, None] * gain[None]
+
+
+def _with_rounding(noise_variance: Scalar, y: jax.Array) -> jax.Array:
+    """Rounding is noise too. Without it, a filter told of no noise would chase it."""
+    return noise_variance + jnp.square(float_limits().eps * y)
