@@ -10,6 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
 MOST_UNROLLED = 64
+_MOST_UNROLLED_NUMBERS = 8  # single numbers, which do not vectorise once they are written out
 _LANES = 16
 _MOST_SLICES = 16
 
@@ -20,7 +21,7 @@ _MOST_SLICES = 16
 @jax.custom_jvp
 def dot_first(left: jax.Array, right: jax.Array) -> jax.Array:
     """The sum of products over the first axis. A short one is written out, so that it fuses."""
-    if len(left) > MOST_UNROLLED:
+    if len(left) > (MOST_UNROLLED if left.ndim > 1 else _MOST_UNROLLED_NUMBERS):
         return (left * right).sum(0)
     total: jax.Array = functools.reduce(
         jnp.add, [left[row] * right[row] for row in range(len(left))]

@@ -1,6 +1,8 @@
 """Linear solves, shaped for batches of small systems."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftswarm.backend.hints import materialised
+from driftswarm.backend.meshes import varying_like
 from driftswarm.backend.variants import one_at_a_time
 
 MOST_ELIMINATED = 16
@@ -21,25 +24,84 @@ def solve_positive(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax
     return solutions[:, 0], sounds[0]
 
 
+@jax.custom_jvp
+def inverted(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A small positive definite matrix's inverse, that times `vector`, and whether they are sound.
+
+    If they are not, both are 0.
+    """
+
+    def sweep(column: jax.Array, carry: Any) -> Any:  # Goodnight's operator, which keeps symmetry
+        rows, sound = carry
+        row, is_own = rows[column], (jnp.arange(len(rows)) == column).astype(rows.dtype)
+        pivot, others = row[column], 1 - is_own
+        pull = row * others - is_own
+        kept = rows * others[:, None] * others[None]
+        return kept - pull[:, None] * (pull / pivot)[None], sound & is_sound(
+            pivot, diagonal[column]
+        )
+
+    diagonal, last = jnp.diagonal(matrix), jnp.append(vector, 0)
+    system = jnp.vstack([jnp.column_stack([matrix, vector]), last])
+    start = varying_like((system, jnp.ones((), bool)), system)
+    rows, sound = jax.lax.fori_loop(0, len(matrix), sweep, start)
+    rows = jnp.where(sound, rows, 0)
+    return -rows[:-1, :-1], rows[-1, :-1], sound
+
+
+@inverted.defjvp
+def _slope_of_inverse(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (inverse, solution, _), (matrix, vector) = (found := inverted(*primals)), tangents
+    moves = -inverse @ matrix @ inverse, inverse @ (vector - matrix @ solution)
+    return found, (*moves, np.zeros((), jax.dtypes.float0))
+
+
+@jax.custom_jvp
 def cholesky(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The lower factor of a positive definite matrix, and whether it kept half its digits."""
+    """The factor of a lower triangle, and whether it kept half its digits. If not, it is I."""
+    factor, sound = one_at_a_time(_factor, matrix)
+    return jnp.where(sound, factor, jnp.eye(len(matrix))), sound
+
+
+@cholesky.defjvp
+def _slope_of_cholesky(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (factor, sound), move = cholesky(*primals), tangents[0]
+    whitened = solve_lower(factor, solve_lower(factor, jnp.tril(move) + jnp.tril(move, -1).T).T)
+    slope = factor @ (jnp.tril(whitened, -1) + jnp.eye(len(move)) * whitened / 2)
+    return (factor, sound), (slope, np.zeros((), jax.dtypes.float0))
+
+
+def solve_lower(factor: jax.Array, columns: jax.Array, transposed: bool = False) -> jax.Array:
+    """The inverse of a lower triangular `factor`, or of its transpose, times `columns`."""
+
+    def solver(transposed: bool) -> Callable[[Any, jax.Array], jax.Array]:
+        solve = functools.partial(
+            jax.lax.linalg.triangular_solve, left_side=True, lower=True, transpose_a=transposed
+        )
+        return lambda _, columns: one_at_a_time(solve, jax.lax.stop_gradient(factor), columns)
+
+    solution: jax.Array = jax.lax.custom_linear_solve(
+        lambda columns: (factor.T if transposed else factor) @ columns,
+        columns,
+        solver(transposed),
+        solver(not transposed),
+    )
+    return solution
+
+
+def _factor(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return factor, jnp.all(_is_sound(jnp.diagonal(factor) ** 2, jnp.diagonal(matrix)))
-
-
-def forward_solve(factor: jax.Array, columns: jax.Array) -> jax.Array:
-    """The inverse of a lower triangular `factor`, times `columns`."""
-    return jax.lax.linalg.triangular_solve(factor, columns, left_side=True, lower=True)
+    return factor, jnp.all(is_sound(jnp.diagonal(factor) ** 2, jnp.diagonal(matrix)))
 
 
 def _by_cholesky(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
-    factor, sound = cholesky(matrix)
+    factor, sound = _factor(matrix)
     return jax.scipy.linalg.cho_solve((factor, True), vector), sound
 
 
-def _is_sound(pivot: jax.Array, diagonal: jax.Array) -> jax.Array:
+def is_sound(pivot: jax.Array | float, diagonal: jax.Array) -> jax.Array:
     """A pivot far below its diagonal entry has lost that many digits to cancellation."""
-    return pivot > math.sqrt(np.finfo(pivot.dtype).eps) * diagonal
+    return pivot > math.sqrt(np.finfo(diagonal.dtype).eps) * diagonal
 
 
 @jax.custom_batching.custom_vmap
@@ -52,7 +114,7 @@ def _eliminate(system: jax.Array) -> tuple[jax.Array, jax.Array]:
     system, size = rows, system.shape[1]
     for column in range(size):
         pivot = rows[0, column]
-        sound &= _is_sound(pivot, system[column, column])
+        sound &= is_sound(pivot, system[column, column])
         factors = rows[1:, column, None] / pivot[None, None]
         is_column = (jnp.arange(size) == column)[None, :, None]
         rows = materialised(jnp.where(is_column, factors, rows[1:] - factors * rows[:1]))

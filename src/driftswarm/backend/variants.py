@@ -1,10 +1,13 @@
 """Choosing between two ways of computing the same thing."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from driftswarm.backend.hints import batch_max
@@ -53,6 +56,30 @@ def unless_rarely(condition: jax.Array, usual: T, rare: Callable[..., T], *argum
         lambda: usual,
     )
     return result
+
+
+def unless_unsound(sound: jax.Array, found: T, careful: Callable[..., T], *arguments: Any) -> T:
+    """`found`, or `careful(*arguments)` where that is not `sound`. It has a reverse mode."""
+
+    @jax.checkpoint  # or the usual branch would have to store as much as this one
+    def repaired(found: T, *arguments: Any) -> T:
+        mended: T = jax.tree.map(functools.partial(jnp.where, sound), found, careful(*arguments))
+        return mended
+
+    result: T = jax.lax.cond(batch_max(~sound), repaired, lambda same, *_: same, found, *arguments)
+    return result
+
+
+@jax.custom_jvp
+def stays_at(value: jax.Array, special: float) -> jax.Array:
+    """Whether `value` is `special` and is not being differentiated, so that a special case holds."""
+    return value == special
+
+
+@functools.partial(stays_at.defjvp, symbolic_zeros=True)
+def _moves(primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
+    stays = stays_at(*primals) & _is_still(tangents[0])
+    return stays, np.zeros(stays.shape, jax.dtypes.float0)
 
 
 def shortcut(fast: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T]:

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.sequences import running_sums
-from driftswarm.backend.solvers import forward_solve
-from driftswarm.backend.variants import one_at_a_time, shortcut, unless_rarely
+from driftswarm.backend.solvers import MOST_ELIMINATED, solve_lower
+from driftswarm.backend.variants import by_device, unless_unsound
 from driftswarm.core.component import PyTree
 from driftswarm.predictors.player import Player
 from driftswarm.worlds.world import Round
@@ -25,7 +25,7 @@ def moves_by_round(factor: jax.Array, gains: jax.Array, errors: jax.Array) -> ja
     `factor` is that of the targets' covariance, and `errors` are those of the first mean. `gains`
     is the whitened targets' covariance with the coefficients.
     """
-    steps = gains * forward_solve(factor, errors[:, None])
+    steps = gains * solve_lower(factor, errors[:, None])
     start = jnp.zeros_like(steps[0])
     return jnp.vstack([start, running_sums(start, steps)])
 
@@ -33,26 +33,26 @@ def moves_by_round(factor: jax.Array, gains: jax.Array, errors: jax.Array) -> ja
 class ConditioningPlayer(Player, abc.ABC):
     """It takes a chunk at once, unless that would lose digits or a row might not be finite."""
 
-    @staticmethod
     @abc.abstractmethod
-    def at_once(learner: Any, state: PyTree, rounds: Round) -> tuple[Any, jax.Array]:
+    def at_once(self, state: PyTree, rounds: Round) -> tuple[Any, jax.Array]:
         """What `fits` gives, and whether it can be trusted."""
 
     def by_round(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
         """The same result, which is always sound."""
         return super().fits(state, rounds)
 
+    def when_small(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
+        """The same result, for a CPU and so few features that factors cost more than they save."""
+        return self.by_round(state, rounds)
+
     def fits(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
         if not self.task.clean:
             return self.by_round(state, rounds)
 
-        # Rules for derivatives and batches cannot close over traced numbers, so these take them.
-        def plain(parts: Any, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
-            return type(self)(*parts).by_round(state, rounds)
+        def factored(state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
+            found, sound = self.at_once(state, rounds)
+            return unless_unsound(sound, found, self.by_round, state, rounds)
 
-        def fast(parts: Any, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
-            found, sound = one_at_a_time(self.at_once, parts[0], state, rounds)
-            return unless_rarely(~sound, found, plain, parts, state, rounds)
-
-        parts = self.predictor, self.key, self.task
-        return shortcut(fast, plain)(parts, state, Round(rounds.x, rounds.y, rounds.changed))
+        if rounds.x.shape[1] > MOST_ELIMINATED:
+            return factored(state, rounds)
+        return by_device(self.when_small, factored, state, rounds)

@@ -151,7 +151,7 @@ class Run:
             states, rows = jax.lax.scan(self._play_round, progress.states, rounds)
         else:
             states, rows = play_rounds(self.players, progress.states, rounds)
-        excess = jnp.stack([rows["excess"][name] for name in self.names], 1)
+        excess = materialised(jnp.stack([rows["excess"][name] for name in self.names], 1))
         played, events = times < self.recording.steps, rows.pop("events", {})
         tally, regret = progress.tally.add(played, excess, rounds.changed, events)
         kept = self.thinning.write(

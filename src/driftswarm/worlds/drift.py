@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from driftswarm.backend.hints import scan_rows
+from driftswarm.backend.hints import materialised, scan_rows
 from driftswarm.backend.sequences import running_sums
 from driftswarm.core import draws
 from driftswarm.core.component import (
@@ -203,8 +203,8 @@ class Jumps(Drift):
         self, state: PyTree, key: jax.Array, rounds: jax.Array, truth: jax.Array
     ) -> tuple[PyTree, jax.Array, jax.Array]:
         state, changed = self.changes(state, key, rounds)
-        coordinates = _TIMING_DRAWS + jnp.arange(len(truth))[None]
-        jumps = self.law.sample(draws.words(key, rounds[:, None], coordinates))
+        coordinates = _TIMING_DRAWS + jnp.arange(len(truth))[:, None]
+        jumps = materialised(self.law.sample(draws.words(key, rounds[None], coordinates))).T
         moves = jnp.where(changed[:, None], self.scale * jumps.astype(float), 0)
         return state, running_sums(truth, moves), changed
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.sequences import discounted_sums
+from driftswarm.backend.variants import by_device, stays_at, unless_unsound
 from driftswarm.core import draws
 from driftswarm.core.component import (
     PyTree,
@@ -170,6 +171,14 @@ class Environment(World, kind="simulated"):
         """
         features = jnp.arange(self.features)[:, None]
         white = draws.normal(draws.words(key, rounds[None], features)).astype(float)
-        fresh = jnp.sqrt((1 - self.correlation) * (1 + self.correlation))
-        innovations = jnp.where(features == 0, 1, fresh) * white
-        return discounted_sums(self.correlation, jnp.zeros_like(white[0]), innovations).T
+
+        def correlated(white: jax.Array) -> jax.Array:
+            fresh = jnp.sqrt((1 - self.correlation) * (1 + self.correlation))
+            innovations = jnp.where(features == 0, 1, fresh) * white
+            return discounted_sums(self.correlation, jnp.zeros_like(white[0]), innovations)
+
+        def if_needed(white: jax.Array) -> jax.Array:
+            is_white = stays_at(jnp.asarray(self.correlation, float), 0.0)
+            return unless_unsound(is_white, white, correlated, white)
+
+        return by_device(if_needed, correlated, white).T

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from driftswarm.backend.reductions import dot_first, sum_last
 from driftswarm.backend.solvers import cholesky
 from driftswarm.core.component import Scalar
 from driftswarm.core.sums import RunningSum
@@ -44,12 +43,12 @@ class Belief(NamedTuple):
         To the root, the walk is more noise, and Potter's update applies. The walk then makes up
         for its share of whatever error is left.
         """
-        pull, spread = dot_first(self.walk, x[:, None]), dot_first(self.root, x[:, None])
-        noise = _with_rounding(noise_variance, y) + jnp.maximum(sum_last(pull * x), 0)
-        variance = sum_last(spread * spread) + noise
-        gain = safe_divide(sum_last(self.root * spread[None]), variance)
+        pull, spread = ((each * x[:, None]).sum(0) for each in (self.walk, self.root))
+        noise = _with_rounding(noise_variance, y) + jnp.maximum(jnp.sum(pull * x), 0)
+        variance = jnp.sum(spread * spread) + noise
+        gain = safe_divide(jnp.sum(self.root * spread[None], 1), variance)
         left = safe_sqrt(safe_divide(noise, variance))
-        error = y - sum_last(self.mean.total * x)
+        error = y - jnp.sum(self.mean.total * x)
         shrink = gain / (1 + left) + pull * safe_divide(left, noise)
         return Belief(
             self.mean.add((gain + safe_divide(pull, variance)) * error),
@@ -87,4 +86,4 @@ def narrowed(covariance: jax.Array, gain: jax.Array) -> jax.Array:
 
 def _with_rounding(noise_variance: Scalar, y: jax.Array) -> jax.Array:
     """Rounding is noise too. Without it, a filter told of no noise would chase it."""
-    return noise_variance + jnp.square(float_limits().eps * y)
+    return noise_variance + jnp.square(float_limits().eps * jax.lax.stop_gradient(y))

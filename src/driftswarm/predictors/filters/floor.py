@@ -28,8 +28,7 @@ class FloorState(NamedTuple):
 
 
 class _FloorPlayer(ConditioningPlayer):
-    @staticmethod
-    def at_once(learner: "Floor", state: FloorState, rounds: Round) -> tuple[Any, jax.Array]:
+    def at_once(self, state: FloorState, rounds: Round) -> tuple[Any, jax.Array]:
         steps = jnp.where(rounds.changed, state.jump, 0)
         belief, fits, sound = state.belief.through(steps, rounds.x, rounds.y, state.noise)
         return (state._replace(belief=belief), fits), sound

@@ -15,8 +15,8 @@ from driftswarm.worlds.world import Round
 
 
 class _KalmanPlayer(ConditioningPlayer):
-    @staticmethod
-    def at_once(learner: "Kalman", state: Belief, rounds: Round) -> tuple[Any, jax.Array]:
+    def at_once(self, state: Belief, rounds: Round) -> tuple[Any, jax.Array]:
+        learner = self.predictor
         steps = jnp.full(len(rounds.y), learner.process_variance)
         belief, fits, sound = state.through(steps, rounds.x, rounds.y, learner.noise_variance)
         return (belief, fits), sound

@@ -5,43 +5,63 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from driftswarm.backend.solvers import cholesky, forward_solve
-from driftswarm.backend.variants import by_device
+from driftswarm.backend.hints import scan_rows
+from driftswarm.backend.solvers import cholesky, inverted, is_sound, solve_lower
+from driftswarm.backend.variants import stays_at, unless_unsound
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.doubled import Doubled
 from driftswarm.predictors.conditioning import ConditioningPlayer, moves_by_round
+from driftswarm.predictors.filters.belief import narrowed
 from driftswarm.predictors.least_squares.normal_equations import empty_sums, including
 from driftswarm.predictors.least_squares.ridge import LeastSquares, RidgePlayer
 from driftswarm.predictors.player import played_by
 from driftswarm.predictors.task import Observation
 from driftswarm.worlds.world import Round
 
-_MOST_SOLVED_APART = 8  # up to so many features, a CPU is faster at solving every round afresh
-
 
 class _ERMPlayer(ConditioningPlayer):
-    """With no discount, ridge regression is the posterior mean under noise of variance 1."""
+    """With no discount, ridge regression is the posterior mean under noise of variance 1.
+
+    Each chunk starts afresh from the sums, so rounding cannot build up as in a recursion.
+    """
 
     by_round = RidgePlayer.fits
 
-    def fits(self, state: Doubled, rounds: Round) -> tuple[Doubled, jax.Array]:
-        at_once = super().fits
-        is_small = rounds.x.shape[1] <= _MOST_SOLVED_APART
-        return by_device(self.by_round if is_small else at_once, at_once, state, rounds)
-
-    @staticmethod
-    def at_once(learner: "ERM", state: Doubled, rounds: Round) -> tuple[Any, jax.Array]:
-        x, y, (length, features) = rounds.x, rounds.y, rounds.x.shape
-        sums = state.high.reshape(-1, features)
-        root, is_solved = cholesky(sums[:-1] + learner.ridge * jnp.eye(features))
+    def at_once(self, state: Doubled, rounds: Round) -> tuple[Any, jax.Array]:
+        (matrix, vector), x = self._system(state, rounds), rounds.x
+        root, is_solved = cholesky(matrix)
         # In these coordinates the belief before the chunk has the covariance I.
-        white = forward_solve(root, jnp.vstack([x, sums[-1]]).T).T
+        white = solve_lower(root, jnp.vstack([x, vector]).T).T
         inputs, mean = white[:-1], white[-1]
-        factor, is_sound = cholesky(inputs @ inputs.T + jnp.eye(length))
-        moves = moves_by_round(factor, forward_solve(factor, inputs), y - inputs @ mean)
-        fits = jax.lax.linalg.triangular_solve(root, mean[None] + moves[:-1], lower=True)
-        later = state.plus(state.of((jnp.column_stack([x, y]).T @ x).ravel()))
-        return (later, fits), is_solved & is_sound & (learner.discount == 1)
+        factor, sound = cholesky(inputs @ inputs.T + jnp.eye(len(x)))
+        moves = moves_by_round(factor, solve_lower(factor, inputs), rounds.y - inputs @ mean)
+        fits = solve_lower(root, (mean[None] + moves[:-1]).T, transposed=True).T
+        return (self._summed(state, rounds), fits), is_solved & sound & self._remembers_all
+
+    def when_small(self, state: Doubled, rounds: Round) -> tuple[Doubled, jax.Array]:
+        def step(belief: Any, row: Any) -> tuple[Any, jax.Array]:
+            (mean, covariance), (x, y) = belief, row
+            pull = (covariance * x[:, None]).sum(0)
+            unit = jax.lax.rsqrt(1 + jnp.abs(jnp.sum(pull * x)))
+            later = mean + pull * (unit * unit * (y - jnp.sum(mean * x)))
+            return (later, narrowed(covariance, unit * pull)), mean
+
+        matrix, vector = self._system(state, rounds)
+        covariance, mean, sound = inverted(matrix, vector)
+        sound &= is_sound(1, jnp.max(rounds.x**2, 0) @ jnp.diagonal(covariance))
+        found = self._summed(state, rounds), scan_rows(step, (mean, covariance), rounds[:2])[1]
+        return unless_unsound(sound & self._remembers_all, found, self.by_round, state, rounds)
+
+    @property
+    def _remembers_all(self) -> jax.Array:
+        return stays_at(self.predictor.discount, 1.0)
+
+    def _system(self, state: Doubled, rounds: Round) -> tuple[jax.Array, jax.Array]:
+        sums = state.high.reshape(-1, rounds.x.shape[1])
+        return sums[:-1] + self.predictor.ridge * jnp.eye(len(sums) - 1), sums[-1]
+
+    def _summed(self, state: Doubled, rounds: Round) -> Doubled:
+        return state.plus(state.of((jnp.column_stack(rounds[:2]).T @ rounds.x).ravel()))
 
 
 @played_by(_ERMPlayer)
