@@ -5,6 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.devices import for_accelerator
+
 _UNDERFLOW = 87.0  # exp(-x) leaves the normal float32 numbers just past here
 _LOG_2_HIGH = 0.693359375  # so short that whole multiples of it are exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
@@ -13,7 +15,7 @@ _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 @jax.custom_jvp
 def exp_minus(x: jax.Array) -> jax.Array:
     """exp(-x) for x >= 0, to rounding."""
-    if x.dtype != jnp.float32:
+    if x.dtype != jnp.float32 or for_accelerator():
         return jnp.exp(-x)
     halvings = jnp.floor(x * (1 / math.log(2)) + 0.5)
     rest = (halvings * _LOG_2_HIGH - x) + halvings * _LOG_2_LOW

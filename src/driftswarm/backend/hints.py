@@ -10,6 +10,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from driftswarm.backend.compiler import FUSES_LOOPS
+from driftswarm.backend.devices import for_accelerator
 
 T = TypeVar("T")
 
@@ -35,7 +36,12 @@ ad.deflinear2(_materialised, lambda cotangent, _value: [_materialised.bind(cotan
 
 
 def after(earlier: Any, buffer: jax.Array) -> tuple[Any, jax.Array]:
-    """Both arguments, ordered so that `buffer` can be overwritten, not copied, once it is read."""
+    """Both arguments, ordered so that `buffer` can be overwritten, not copied, once it is read.
+
+    An accelerator only stores `earlier`, so that kernels which read `buffer` can merge.
+    """
+    if for_accelerator():
+        return jax.lax.optimization_barrier(earlier), buffer
     return jax.lax.optimization_barrier((earlier, buffer))  # type: ignore[no-any-return]
 
 

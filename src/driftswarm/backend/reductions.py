@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
+from driftswarm.backend.devices import for_accelerator
+
 MOST_UNROLLED = 64
 _MOST_UNROLLED_NUMBERS = 8  # single numbers, which do not vectorise once they are written out
 _LANES = 16
@@ -33,6 +35,17 @@ def dot_first(left: jax.Array, right: jax.Array) -> jax.Array:
 def sum_last(values: jax.Array) -> jax.Array:
     """The sum over the last axis."""
     return _fold(values, jnp.add, jnp.sum)
+
+
+@jax.custom_jvp
+def weighted_columns(values: jax.Array, weights: jax.Array) -> jax.Array:
+    """The sum of the columns of `values`, each times its weight."""
+    if for_accelerator() and len(values) <= _LANES:
+        # One reduction of rows that are shaped like the weights shares their other kernels' reads.
+        rows = tuple(row * weights for row in values)
+        zeros = (jnp.zeros((), values.dtype),) * len(rows)
+        return jnp.stack(jax.lax.reduce(rows, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,)))
+    return sum_last(values * weights[None])
 
 
 @jax.custom_jvp
@@ -70,6 +83,10 @@ def _slope_of_dot(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
 
 dot_first.defjvp(_slope_of_dot, symbolic_zeros=True)
+weighted_columns.defjvps(
+    lambda tangent, _sum, _values, weights: (tangent * weights[None]).sum(-1),
+    lambda tangent, _sum, values, _weights: (values * tangent[None]).sum(-1),
+)
 sum_last.defjvps(lambda tangent, _total, _values: tangent.sum(-1))
 min_last.defjvps(_slope_of_least)
 
@@ -81,7 +98,7 @@ def _fold(
 ) -> jax.Array:
     """XLA's CPU reductions are slow along the minor axis; combining whole slices first is not."""
     length = values.shape[-1]
-    if length < 2 * _LANES:
+    if length < 2 * _LANES or for_accelerator():
         return reduce(values, -1)
     width = _LANES * max(1, length // (_LANES * _MOST_SLICES // 2))
     whole = length - length % width

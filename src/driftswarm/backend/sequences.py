@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from driftswarm.backend.devices import by_device
 from driftswarm.backend.hints import scan_rows
-from driftswarm.backend.variants import by_device
 
 _Pair = tuple[jax.Array, jax.Array]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.meshes import varying_like
-from driftswarm.backend.variants import one_at_a_time
+from driftswarm.backend.shortcuts import one_at_a_time
 
 MOST_ELIMINATED = 16
 
@@ -58,14 +58,14 @@ def _slope_of_inverse(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 @jax.custom_jvp
 def cholesky(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The factor of a lower triangle, and whether it kept half its digits. If not, it is I."""
-    factor, sound = one_at_a_time(_factor, matrix)
-    return jnp.where(sound, factor, jnp.eye(len(matrix))), sound
+    """The factor of a matrix given as its lower triangle, and whether it kept half its digits."""
+    return one_at_a_time(_factor, matrix)
 
 
 @cholesky.defjvp
 def _slope_of_cholesky(primals: Any, tangents: Any) -> tuple[Any, Any]:
     (factor, sound), move = cholesky(*primals), tangents[0]
+    factor = jnp.where(sound, factor, jnp.eye(len(move)))  # or a NaN would reach a gradient
     whitened = solve_lower(factor, solve_lower(factor, jnp.tril(move) + jnp.tril(move, -1).T).T)
     slope = factor @ (jnp.tril(whitened, -1) + jnp.eye(len(move)) * whitened / 2)
     return (factor, sound), (slope, np.zeros((), jax.dtypes.float0))
@@ -91,7 +91,8 @@ def solve_lower(factor: jax.Array, columns: jax.Array, transposed: bool = False)
 
 def _factor(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return factor, jnp.all(is_sound(jnp.diagonal(factor) ** 2, jnp.diagonal(matrix)))
+    own = np.diag_indices(len(matrix))  # `jnp.diagonal` would read the whole matrix
+    return factor, jnp.all(is_sound(factor[own] ** 2, matrix[own]))
 
 
 def _by_cholesky(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:

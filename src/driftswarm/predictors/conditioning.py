@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.devices import by_device
 from driftswarm.backend.sequences import running_sums
+from driftswarm.backend.shortcuts import unless_unsound
 from driftswarm.backend.solvers import MOST_ELIMINATED, solve_lower
-from driftswarm.backend.variants import by_device, unless_unsound
 from driftswarm.core.component import PyTree
 from driftswarm.predictors.player import Player
 from driftswarm.worlds.world import Round

@@ -56,12 +56,12 @@ class Progress(NamedTuple):
 
 
 def play_rounds(
-    players: Mapping[str, Player], states: States, rounds: Round
+    players: Mapping[str, Player], states: States, rounds: Round, times: jax.Array | None = None
 ) -> tuple[States, Rows]:
-    """Play consecutive `rounds`, simulated or recorded. Give the later states and the records."""
+    """Play consecutive `rounds`, and give the later states and the records. Scores need `times`."""
     later, found, risks = {}, [], {id(each.risk): each.risk for each in players.values()}
     references = {
-        name: risk and materialised(jax.vmap(risk.reference)(rounds))
+        name: risk and materialised(jax.vmap(risk.in_turn)(rounds, times))
         for name, risk in risks.items()
     }
     for name, player in players.items():
@@ -73,7 +73,10 @@ def play_rounds(
 class Run:
     """One run of a valid simulation, while it is being traced."""
 
-    def __init__(self, simulation: Simulation, key: jax.Array, recording: Recording) -> None:
+    def __init__(
+        self, simulation: Simulation, key: jax.Array, recording: Recording, tables: PyTree = None
+    ) -> None:
+        """Another run's `tables` save making them again."""
         self.world, self.recording, self.key = simulation.environment, recording, key
         self.thinning = Thinning(recording.steps, recording.every, recording.chunk)
         self.names = sorted(simulation.entries)
@@ -81,12 +84,16 @@ class Run:
         own_key, model_key = draws.split(key, 2)
         params = simulation.model.init(model_key, self.world.features)
         task = simulation.task(params).with_fields({"horizon": recording.steps})
-        risk = functools.cache(
-            functools.partial(simulation.regret.risk, self.world, task.model, task.loss, key)
-        )
+        risk_of = functools.partial(simulation.regret.risk, self.world, task.model, task.loss, key)
+        kinds = {each.has_fit for each in simulation.predictors.values()}
+        risks = {kind: risk_of(kind) for kind in kinds}
+        self.tables = tables or {kind: risk.table for kind, risk in risks.items()}
+        risks = {
+            kind: risk.with_fields({"table": self.tables[kind]}) for kind, risk in risks.items()
+        }
         self.players = {
             name: player_for(
-                each, own_key, task, name=name, risk=risk(each.has_fit), wanted=recording.extras
+                each, own_key, task, name=name, risk=risks[each.has_fit], wanted=recording.extras
             )
             for name, each in simulation.predictors.items()
         }
@@ -148,9 +155,9 @@ class Run:
         world, rounds = self.world.advance(progress.world, self.key, times)
         rounds = materialised(rounds)
         if self.recording.functions:  # which must see every state, so the rounds go one by one
-            states, rows = jax.lax.scan(self._play_round, progress.states, rounds)
+            states, rows = jax.lax.scan(self._play_round, progress.states, (rounds, times))
         else:
-            states, rows = play_rounds(self.players, progress.states, rounds)
+            states, rows = play_rounds(self.players, progress.states, rounds, times)
         excess = materialised(jnp.stack([rows["excess"][name] for name in self.names], 1))
         played, events = times < self.recording.steps, rows.pop("events", {})
         tally, regret = progress.tally.add(played, excess, rounds.changed, events)
@@ -159,8 +166,8 @@ class Run:
         )
         return Progress(world, states, tally, kept)
 
-    def _play_round(self, states: States, now: Round) -> tuple[States, Rows]:
-        later, rows = play_rounds(self.players, states, jax.tree.map(lambda leaf: leaf[None], now))
+    def _play_round(self, states: States, now: tuple[Round, jax.Array]) -> tuple[States, Rows]:
+        later, rows = play_rounds(self.players, states, *jax.tree.map(lambda leaf: leaf[None], now))
         return later, take_row(rows, jnp.int32(0)) | self._recorded(states)
 
     def _recorded(self, states: States) -> Rows:

@@ -32,8 +32,8 @@ from driftswarm.predictors.swarm.swarm import (
 )
 from driftswarm.predictors.task import Task
 from driftswarm.worlds.environment import Environment
+from driftswarm.worlds.population import is_linear
 from driftswarm.worlds.regret import DynamicRegret, Regret, StaticRegret
-from driftswarm.worlds.risk import is_exact
 from driftswarm.worlds.world import World
 
 MOST_PREDICTORS = 64
@@ -134,13 +134,11 @@ class Simulation(Component):
 
     @property
     def evaluation_inputs(self) -> int:
-        """How many inputs a round is scored on, where some predictor's risk has no closed form."""
+        """How many inputs a run is scored on, where some predictor's risk needs them."""
         world, have_fits = self.environment, all(each.has_fit for each in self._as_set.values())
         if not isinstance(world, Environment) or isinstance(self.regret, StaticRegret):
             return 0
-        return (
-            0 if have_fits and is_exact(world, self.model, self.loss) else world.evaluation_inputs
-        )
+        return 0 if have_fits and is_linear(world, self.model) else world.evaluation_inputs
 
     @property
     def follows_kinked_gradients(self) -> bool:
@@ -219,7 +217,8 @@ class Simulation(Component):
     def unused(self) -> dict[str, Unused]:
         why = Unused("this regret is exact, and needs no such inputs", harmless=True)
         is_idle = isinstance(self.environment, Environment) and not self.evaluation_inputs
-        found = {"environment.evaluation_inputs": why} if is_idle else {}
+        names = ("environment.evaluation_inputs", "environment.evaluation_stride")
+        found = dict.fromkeys(names if is_idle else (), why)
         return found | (SET_BESIDE_THE_SWARM if self.swarm else {})
 
     @property

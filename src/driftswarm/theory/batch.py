@@ -24,9 +24,9 @@ from driftswarm.simulation.simulate import MOST_RUNS, check_run, play, run_key
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.theory.closed_forms import batch_bound
 from driftswarm.worlds.environment import Environment
+from driftswarm.worlds.population import population_risk
 from driftswarm.worlds.quadrature import check_integrable
 from driftswarm.worlds.regret import StaticRegret
-from driftswarm.worlds.risk import population_risk
 from driftswarm.worlds.world import Round
 
 _RECORDS = frozenset({"iterates", "truth", "data"})

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.devices import by_device
 from driftswarm.backend.sequences import discounted_sums
-from driftswarm.backend.variants import by_device, stays_at, unless_unsound
+from driftswarm.backend.shortcuts import stays_at, unless_unsound
 from driftswarm.core import draws
 from driftswarm.core.component import (
     PyTree,
@@ -69,8 +70,10 @@ class Environment(World, kind="simulated"):
         drift: How the true parameters move, by default a `PoissonDrift`.
         model: The true function, by default `Linear`. Learners may fit another model.
         noise_law: The shape of the noise, Gaussian by default. It must have a finite variance.
-        evaluation_inputs: Where risk has no closed form, it is averaged over so many inputs,
-            which each run draws once.
+        evaluation_inputs: Unless truth and model are both linear, risk is averaged over so many
+            inputs, which each run draws once.
+        evaluation_stride: The number of rounds that share those inputs out between them. That is
+            faster and adds no bias, but each round's score is noisier. At 1 every round uses all.
 
     References:
         J. M. D. Kruijssen, "Flawed in Nature, Perfect through Evolution", arXiv 2609.00129.
@@ -95,6 +98,7 @@ class Environment(World, kind="simulated"):
     model: Model = part(Model, Linear)
     noise_law: Law = part(Law, Gaussian)
     evaluation_inputs: int = count(128, at_most=10**6)
+    evaluation_stride: int = count(16, at_most=1024)
 
     @property
     def parameter_count(self) -> int:

@@ -11,8 +11,9 @@ from driftswarm.core.validation import Checker, is_numbers
 from driftswarm.models.losses import Loss
 from driftswarm.models.model import Model
 from driftswarm.worlds.environment import Environment
+from driftswarm.worlds.population import population_risk
 from driftswarm.worlds.quadrature import check_integrable
-from driftswarm.worlds.risk import ObservedLoss, Risk, population_risk
+from driftswarm.worlds.risk import ObservedLoss, Risk
 from driftswarm.worlds.world import World
 
 
@@ -65,8 +66,9 @@ class DynamicRegret(Regret, kind="dynamic"):
 
         (θ − β)ᵀ Σ (θ − β)
 
-    In any other `World`, a round adds the observed loss above that of its `ideal` prediction, or
-    the loss itself if it has none.
+    Under any other loss it is a function of that number. For other models it is estimated, without
+    bias, on the environment's evaluation inputs. In any other `World`, a round adds the observed
+    loss above that of its `ideal` prediction, or the loss itself if it has none.
 
     References:
         J. M. D. Kruijssen, "Flawed in Nature, Perfect through Evolution", arXiv 2609.00129.
@@ -89,7 +91,7 @@ class DynamicRegret(Regret, kind="dynamic"):
     def risk(self, world: World, model: Model, loss: Loss, key: jax.Array, of_fits: bool) -> Risk:
         if isinstance(world, Environment):
             return population_risk(world, model, loss, key, of_fits)
-        return ObservedLoss(model, loss, lambda now: now.ideal)
+        return ObservedLoss(model=model, loss=loss, comparator=lambda now: now.ideal)
 
     def check_against(self, checker: Checker, world: World, model: Model, loss: Loss) -> None:
         if isinstance(world, Environment):
@@ -129,7 +131,9 @@ class StaticRegret(Regret, kind="static"):
             rival, fixed = world.model, world.first_round(key).truth
         else:
             rival, fixed = model, jnp.asarray(self.comparator, float)
-        return ObservedLoss(model, loss, lambda now: rival.apply_flat(fixed, now.x))
+        return ObservedLoss(
+            model=model, loss=loss, comparator=lambda now: rival.apply_flat(fixed, now.x)
+        )
 
     def check_against(self, checker: Checker, world: World, model: Model, loss: Loss) -> None:
         given, count = self.comparator, model.parameter_count(world.features)

@@ -15,7 +15,7 @@ from driftswarm.predictors.player import played_by
 from driftswarm.predictors.task import Observation, Task
 from driftswarm.worlds.environment import Environment
 from driftswarm.worlds.laws import Gaussian
-from driftswarm.worlds.risk import is_exact
+from driftswarm.worlds.population import is_exact
 from driftswarm.worlds.world import Round
 
 

@@ -1,13 +1,14 @@
 """Empirical risk minimisation over all past rounds."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.hints import scan_rows
-from driftswarm.backend.solvers import cholesky, inverted, is_sound, solve_lower
-from driftswarm.backend.variants import stays_at, unless_unsound
+from driftswarm.backend.shortcuts import stays_at, unless_unsound
+from driftswarm.backend.solvers import MOST_ELIMINATED, cholesky, inverted, is_sound, solve_lower
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.doubled import Doubled
 from driftswarm.predictors.conditioning import ConditioningPlayer, moves_by_round
@@ -28,15 +29,17 @@ class _ERMPlayer(ConditioningPlayer):
     by_round = RidgePlayer.fits
 
     def at_once(self, state: Doubled, rounds: Round) -> tuple[Any, jax.Array]:
-        (matrix, vector), x = self._system(state, rounds), rounds.x
-        root, is_solved = cholesky(matrix)
-        # In these coordinates the belief before the chunk has the covariance I.
-        white = solve_lower(root, jnp.vstack([x, vector]).T).T
-        inputs, mean = white[:-1], white[-1]
-        factor, sound = cholesky(inputs @ inputs.T + jnp.eye(len(x)))
-        moves = moves_by_round(factor, solve_lower(factor, inputs), rounds.y - inputs @ mean)
-        fits = solve_lower(root, (mean[None] + moves[:-1]).T, transposed=True).T
-        return (self._summed(state, rounds), fits), is_solved & sound & self._remembers_all
+        (length, features), (matrix, vector) = rounds.x.shape, self._system(state, rounds)
+        # A factor over all the rounds would dwarf a small system, so that takes them in parts.
+        parts = length // math.gcd(length, MOST_ELIMINATED) if features <= MOST_ELIMINATED else 1
+        x, y = rounds.x.reshape(parts, -1, features), rounds.y.reshape(parts, -1)
+        terms = jax.vmap(_terms)(x[:-1], y[:-1])
+        earlier = jnp.cumsum(jnp.pad(terms, ((1, 0), (0, 0), (0, 0))), 0)
+        fits, sound = jax.vmap(_fits)(
+            matrix[None] + earlier[:, :-1], vector[None] + earlier[:, -1], x, y
+        )
+        found = self._summed(state, rounds), fits.reshape(length, features)
+        return found, sound.all() & self._remembers_all
 
     def when_small(self, state: Doubled, rounds: Round) -> tuple[Doubled, jax.Array]:
         def step(belief: Any, row: Any) -> tuple[Any, jax.Array]:
@@ -61,7 +64,24 @@ class _ERMPlayer(ConditioningPlayer):
         return sums[:-1] + self.predictor.ridge * jnp.eye(len(sums) - 1), sums[-1]
 
     def _summed(self, state: Doubled, rounds: Round) -> Doubled:
-        return state.plus(state.of((jnp.column_stack(rounds[:2]).T @ rounds.x).ravel()))
+        return state.plus(state.of(_terms(rounds.x, rounds.y).ravel()))
+
+
+def _terms(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.column_stack([x, y]).T @ x
+
+
+def _fits(
+    matrix: jax.Array, vector: jax.Array, x: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The solution of a system before each row is added to it, and whether all are sound."""
+    root, is_solved = cholesky(matrix)
+    # In these coordinates the belief before the first row has the covariance I.
+    white = solve_lower(root, jnp.vstack([x, vector]).T).T
+    inputs, mean = white[:-1], white[-1]
+    factor, sound = cholesky(inputs @ inputs.T + jnp.eye(len(x)))
+    moves = moves_by_round(factor, solve_lower(factor, inputs), y - inputs @ mean)
+    return solve_lower(root, (mean[None] + moves[:-1]).T, transposed=True).T, is_solved & sound
 
 
 @played_by(_ERMPlayer)

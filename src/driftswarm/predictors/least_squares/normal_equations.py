@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.meshes import varying_like
 from driftswarm.backend.reductions import dot_first
+from driftswarm.backend.shortcuts import unless_rarely
 from driftswarm.backend.solvers import solve_positive
-from driftswarm.backend.variants import unless_rarely
 from driftswarm.core.component import PyTree, Scalar
 from driftswarm.core.doubled import Compensated, Doubled
 from driftswarm.core.tracing import float_limits

@@ -30,7 +30,7 @@ _MOST_TILE_COEFFICIENTS = 8
 DENSE_ABOVE = 0.25  # from this q on, drawing for every cell is faster
 _MOST_HITS = 1024  # at that q a tile takes 589 hits on average, and more with odds of 1e-59
 
-_HITS_AT_ONCE = 16
+_HITS_AT_ONCE, _HITS_MARKED_AT_ONCE = 16, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +79,70 @@ class Increments:
         )
         return self._shaped(self._with_hits(increments, start), rounds)
 
+    def marks(self, start: jax.Array, periods: int) -> jax.Array:
+        """Which cells mutate in so many tiles' rounds, from round `start`, where a tile begins.
+
+        Each word holds a member's cells in one tile, a bit for each, as (period, tile, member).
+        That is a 32nd of the increments themselves, which an accelerator redraws faster than it
+        reads.
+        """
+        period = start.astype(jnp.uint32) // TILE_ROUNDS + jnp.arange(periods, dtype=jnp.uint32)
+        period, tiles = period[:, None, None, None], self._tiles.T[None, :, :, None]
+        quantile, least = self._quantiles(period, tiles)
+        width, places = (
+            _tile_coefficients(self.coefficients),
+            np.arange(_TILE_MUTANTS, dtype=np.uint8),
+        )
+        mutant, is_dense = places[None, None, None], self.chance >= DENSE_ABOVE
+
+        def of_hits(first: jax.Array) -> jax.Array:
+            hit = first + jnp.arange(_HITS_MARKED_AT_ONCE, dtype=jnp.uint32)[None, None, None]
+            row, column, whose = self._spots(period, tiles, hit)
+            bit = (quantile < self.survival[hit]).astype(jnp.uint32) << (row * width + column)
+            bit, whose = jax.lax.optimization_barrier((bit, whose.astype(jnp.uint8)))
+            return jnp.bitwise_or.reduce(
+                jnp.where(whose[..., None] == mutant[None], bit[..., None], 0), 3
+            )
+
+        def of_every_cell() -> jax.Array:
+            cell = jnp.arange(TILE_ROUNDS * width, dtype=jnp.uint32)[:, None, None, None, None]
+            down, along = jnp.divmod(tiles[None], tiles.shape[1])
+            cells = self._cell(
+                along * width + cell % width, 1 + down * _TILE_MUTANTS + mutant[None]
+            )
+            hit = self._is_hit(TILE_ROUNDS * period[None] + 1 + cell // width, cells) & is_dense
+            return jnp.bitwise_or.reduce(hit.astype(jnp.uint32) << cell, 0)
+
+        def completed(marks: jax.Array) -> jax.Array:
+            marks = jax.lax.cond(
+                batch_max(is_dense), lambda: marks | of_every_cell(), lambda: marks
+            )
+            return jax.lax.while_loop(
+                lambda carry: least < self.survival[carry[0]],
+                lambda carry: (carry[0] + _HITS_MARKED_AT_ONCE, carry[1] | of_hits(carry[0])),
+                (jnp.uint32(_HITS_MARKED_AT_ONCE), marks),
+            )[1]
+
+        # Each question costs a wait for the host, so the usual case asks only one.
+        has_more = batch_max(is_dense | (least < self.survival[_HITS_MARKED_AT_ONCE]))
+        marks = jax.lax.cond(has_more, completed, lambda same: same, of_hits(jnp.uint32(0)))
+        mutants = marks.reshape(*marks.shape[:2], marks.shape[2] * _TILE_MUTANTS)[
+            ..., : self.mutants
+        ]
+        return jnp.pad(mutants, ((0, 0), (0, 0), (1, 0)))
+
+    def marked(self, marks: jax.Array, start: jax.Array, row: int) -> jax.Array:
+        """The increments that follow round `start`, which is this `row` of the period of `marks`."""
+        width = _tile_coefficients(self.coefficients)
+        words = jnp.repeat(marks, width, 0)[: self.coefficients]
+        bit = row * width + jnp.arange(self.coefficients, dtype=jnp.uint32)[:, None] % width
+        cells = self._cells(start.astype(jnp.uint32)[None] + 1)
+        sample = self.law.sample(draws.words(self.keys[0], *cells))[0]
+        return jnp.where((words >> bit) & 1 == 1, sample.astype(float), 0)
+
+    def _is_hit(self, rounds: jax.Array, cells: jax.Array) -> jax.Array:
+        return draws.uniform(draws.words(self.keys[1], rounds, cells)) < self.chance
+
     def _shaped(self, increments: jax.Array, rounds: jax.Array) -> jax.Array:
         if not jax.tree.leaves(self.law):
             return increments
@@ -95,17 +159,14 @@ class Increments:
 
     def _dense(self, rounds: jax.Array) -> jax.Array:
         rounds, cells = self._cells(rounds)
-        hit = draws.uniform(draws.words(self.keys[1], rounds, cells)) < self.chance
+        hit = self._is_hit(rounds, cells)
         return jnp.where(hit & (cells >= self.coefficients), self._increments(rounds, cells), 0)
 
     def _with_hits(self, increments: jax.Array, start: jax.Array) -> jax.Array:
         shape, length = increments.shape, len(increments)
         width, period = _tile_coefficients(self.coefficients), start // TILE_ROUNDS
-        across = math.ceil(self.coefficients / width)
-        tiles = jnp.arange(math.ceil(self.mutants / _TILE_MUTANTS) * across, dtype=jnp.uint32)
-        # A tile takes hit k if its quantile is below survival[k], which inverts the Poisson law.
-        quantile = materialised(draws.uniform(draws.words(self.keys[2], period, tiles)))
-        least = -batch_max(-jnp.min(quantile, initial=1))
+        across, tiles = self._tiles.shape[1], self._tiles.ravel()
+        quantile, least = self._quantiles(period, tiles)
         # From here on arrays are flat, with an entry for each hit, since short axes stay scalar.
         corners = (tiles % across * width, 1 + tiles // across * _TILE_MUTANTS)
         quantile, tile, left, top = materialised(
@@ -116,10 +177,9 @@ class Increments:
             first, increments = carry
             hit = first + jnp.arange(len(tile), dtype=jnp.uint32) % _HITS_AT_ONCE
             odds = materialised(self.survival.at[hit].get(mode="promise_in_bounds"))
-            spot = materialised(draws.words(self.keys[3], period, tile * _MOST_HITS + hit)[0])
-            # Tile sides are powers of two, so separate bits give exactly uniform positions.
-            row = spot % TILE_ROUNDS - start % TILE_ROUNDS  # unsigned: earlier rows wrap far ahead
-            coefficient, member = left + (spot >> 8) % width, top + (spot >> 16) % _TILE_MUTANTS
+            row, column, mutant = self._spots(period, tile, hit)
+            row -= start % TILE_ROUNDS  # unsigned, so earlier rows wrap far ahead
+            coefficient, member = left + column, top + mutant
             lands = (quantile < odds) & (row < length)
             lands &= (coefficient < self.coefficients) & (member <= self.mutants)
             place = (row * self.coefficients + coefficient) * (self.mutants + 1) + member
@@ -137,6 +197,25 @@ class Increments:
             (jnp.uint32(0), increments),
         )
         return increments.reshape(shape)
+
+    @property
+    def _tiles(self) -> jax.Array:
+        """The numbers of one period's tiles, by their mutants and then their coefficients."""
+        down = math.ceil(self.mutants / _TILE_MUTANTS)
+        across = math.ceil(self.coefficients / _tile_coefficients(self.coefficients))
+        return jnp.arange(down * across, dtype=jnp.uint32).reshape(down, across)
+
+    def _quantiles(self, period: jax.Array, tiles: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A tile takes hit k if its quantile is below survival[k]. The least is a whole batch's."""
+        quantile = materialised(draws.uniform(draws.words(self.keys[2], period, tiles)))
+        return quantile, -batch_max(-jnp.min(quantile, initial=1))
+
+    def _spots(self, period: jax.Array, tile: jax.Array, hit: jax.Array) -> tuple[jax.Array, ...]:
+        """The round, coefficient and mutant of each hit, counted within its tile."""
+        spot = materialised(draws.words(self.keys[3], period, tile * _MOST_HITS + hit)[0])
+        # Tile sides are powers of two, so separate bits give exactly uniform positions.
+        width = _tile_coefficients(self.coefficients)
+        return spot % TILE_ROUNDS, (spot >> 8) % width, (spot >> 16) % _TILE_MUTANTS
 
     def _cell(self, coefficient: jax.Array, member: jax.Array) -> jax.Array:
         return member * self.coefficients + coefficient

@@ -3,22 +3,50 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.devices import by_device
 from driftswarm.backend.hints import after, materialised, recomputed_if_cheap, take_row
-from driftswarm.backend.reductions import min_last, sum_last
+from driftswarm.backend.reductions import min_last, sum_last, weighted_columns
+from driftswarm.backend.shortcuts import seldom
 from driftswarm.core.component import PyTree
 from driftswarm.core.tracing import float_limits
 from driftswarm.models.fits import WeightedMembers, combined, members_of, simplified
 from driftswarm.predictors.player import Player, Rows, player_for
 from driftswarm.predictors.swarm.increments import TILE_ROUNDS, Increments
 from driftswarm.predictors.swarm.state import EnsembleState
+from driftswarm.worlds.risk import Risk
 from driftswarm.worlds.world import Round
 
 _TIE_ROUNDING = 4
+_Given = tuple[PyTree, Round, PyTree]
+"""The base's fit, the round, and the risk's reference; or a row of them for each round."""
+
+
+class _Best(NamedTuple):
+    """The base's score, the least score, and whose that is."""
+
+    base: jax.Array
+    least: jax.Array
+    member: jax.Array
+
+    @staticmethod
+    def of(scores: jax.Array) -> "_Best":
+        comparable = jnp.where(jnp.isnan(scores), jnp.inf, scores)
+        return _Best(scores[0], min_last(comparable), jnp.argmin(comparable))
+
+
+def _scores(risk: Risk, base: PyTree, offsets: jax.Array, reference: PyTree) -> tuple[Any, Any]:
+    statistics = combined(risk.model, lambda fit: risk.statistics(fit, offsets, reference), base)
+    return statistics, materialised(risk.excess(statistics, reference))
+
+
+def _best_in_full(risk: Risk, base: PyTree, offsets: jax.Array, reference: PyTree) -> _Best:
+    return _Best.of(_scores(risk, base, offsets, risk.in_full(reference))[1])
 
 
 class SwarmPlayer(Player):
@@ -30,25 +58,58 @@ class SwarmPlayer(Player):
     def play(self, state: EnsembleState, rounds: Round, references: PyTree) -> tuple[PyTree, Rows]:
         if not self.task.clean:  # a round that is skipped would leave the tiles out of step
             return self.scan(state, rounds, self.observe, references)
-        swarm, first, length = self.predictor, state.round, len(rounds.y)
-        learner, fits = player_for(swarm.base, self.key, self.task).fits(state.learner, rounds)
+        base = player_for(self.predictor.base, self.key, self.task)
+        learner, fits = base.fits(state.learner, rounds)
         fits = jax.vmap(functools.partial(simplified, self.task.model))(fits)
+        length, given = len(rounds.y), (fits, rounds, references)
+        variants = (
+            self._by_increments,
+            self._by_increments if length % TILE_ROUNDS else self._by_marks,
+        )
+        state, tiles = by_device(*variants, state._replace(learner=None), given)
+        rows = jax.tree.map(lambda leaf: leaf.reshape(length, *leaf.shape[2:]), tiles)
+        return state._replace(learner=learner), jax.vmap(self._scored)(rows, references)
+
+    def _by_increments(self, state: EnsembleState, given: _Given) -> tuple[EnsembleState, Rows]:
+        """A CPU draws only the mutations that happen, and keeps a tile of them in its cache."""
+        first, length = state.round, len(given[1].y)
         side = math.gcd(length, TILE_ROUNDS)
 
         def play_tile(state: EnsembleState, _: None) -> tuple[EnsembleState, Rows]:
             tile = self.increments.after(state.round, side)
 
             def play_round(state: EnsembleState, _: None) -> tuple[EnsembleState, Rows]:
-                given = materialised(take_row((fits, rounds, references), state.round - first))
-                rows, offsets = after(self._commit(state, *given), state.offsets)
-                increments, seen = take_row(tile, state.round & (side - 1)), self.seen(given[1])
-                return swarm.step(state._replace(offsets=offsets), seen, given[0], increments), rows
+                row = materialised(take_row(given, state.round - first))
+                rows, offsets = after(self._commit(state, *row), state.offsets)
+                increments = take_row(tile, state.round & (side - 1))
+                return self._stepped(state._replace(offsets=offsets), row, increments), rows
 
             return jax.lax.scan(recomputed_if_cheap(play_round), state, length=side)
 
-        state, tiles = jax.lax.scan(play_tile, state._replace(learner=None), length=length // side)
-        rows = jax.tree.map(lambda leaf: leaf.reshape(length, *leaf.shape[2:]), tiles)
-        return state._replace(learner=learner), jax.vmap(self._scored)(rows, references)
+        return jax.lax.scan(play_tile, state, length=length // side)
+
+    def _by_marks(self, state: EnsembleState, given: _Given) -> tuple[EnsembleState, Rows]:
+        """An accelerator marks a chunk's mutations at once, and fuses a tile's rounds."""
+        periods = len(given[1].y) // TILE_ROUNDS
+
+        def play_tile(state: EnsembleState, tile: Any) -> tuple[EnsembleState, Rows]:
+            found = []
+            for place in range(TILE_ROUNDS):
+                row = jax.tree.map(itemgetter(place), tile[1])
+                found.append(self._commit(state, *row))
+                state = self._stepped(
+                    state, row, self.increments.marked(tile[0], state.round, place)
+                )
+            return state, jax.tree.map(lambda *leaves: jnp.stack(leaves), *found)
+
+        tiled = jax.tree.map(
+            lambda leaf: leaf.reshape(periods, TILE_ROUNDS, *leaf.shape[1:]), given
+        )
+        tiles = self.increments.marks(state.round, periods), tiled
+        return jax.lax.scan(play_tile, state, tiles, unroll=2 - periods % 2)
+
+    def _stepped(self, state: EnsembleState, row: _Given, increments: jax.Array) -> Any:
+        return self.predictor.step(state, self.seen(row[1]), row[0], increments)
 
     def observe(self, state: EnsembleState, now: Round, reference: PyTree) -> Rows:
         base = self.predictor.base_fit(state, self.task.model)
@@ -77,17 +138,20 @@ class SwarmPlayer(Player):
         swarm, model, risk, offsets = self.predictor, self.task.model, self.risk, state.offsets
         assert risk is not None
         weights = materialised(swarm.weights(state))
-        statistics = combined(model, lambda fit: risk.statistics(fit, offsets, reference), base)
-        members = materialised(risk.excess(statistics, reference))
-        mutants, comparable = members[1:], jnp.where(jnp.isnan(members), jnp.inf, members)
+        statistics, members = _scores(risk, base, offsets, reference)
+        mutants, best = members[1:], _Best.of(members)
+        if risk.takes_turns:
+            needed = (reference.weight > 0) | ("iterates" in self.wanted)
+            unknown = jax.tree.map(jnp.zeros_like, best)
+            best = seldom(needed, unknown, _best_in_full, risk, base, offsets, reference)
         scores = {
             "base": members[0],
             # With no mutants the swarm is its base, and so is its typical member.
             "mean_member": sum_last(mutants) / len(mutants) if len(mutants) else members[0],
-            "best_member": min_last(comparable),
         }
-        mixtures = {name: sum_last(statistics * w[None])[:, None] for name, w in weights.items()}
+        mixtures = {name: weighted_columns(statistics, w)[:, None] for name, w in weights.items()}
         rows: Rows = {"excess": materialised(scores), "mixtures": materialised(mixtures)}
+        rows["best"] = materialised((best.base, best.least))
         rows |= {"scale": swarm.scale(state.controller)} if swarm.is_steered else {}
 
         diagnostics: dict[str, Callable[[], Any]] = {
@@ -101,10 +165,10 @@ class SwarmPlayer(Player):
             rows["predictions"] = swarm.forecasts(state, made)
             rows["predictions"] |= {"base": made[0], "mean_member": in_turn}
         if "iterates" in self.wanted:
-            best = {"best_member": jax.nn.one_hot(jnp.argmin(comparable), len(members))}
+            alone = {"best_member": jax.nn.one_hot(best.member, len(members))}
             rows["iterates"] = {"base": base} | {
                 name: simplified(model, WeightedMembers(each, base, offsets))
-                for name, each in (weights | best).items()
+                for name, each in (weights | alone).items()
             }
         return rows
 
@@ -116,9 +180,12 @@ class SwarmPlayer(Player):
         for name, statistic in mixtures.items():
             excess[name] = materialised(self.risk.excess(statistic, reference)[0])
         # A compiler may round equal members differently, and a tie must never count as a win.
-        base, best = excess["base"], excess["best_member"]
+        base, best = rows.pop("best")
         won = best < base - _TIE_ROUNDING * float_limits().eps * jnp.abs(base)
-        rows["excess"] = excess | {"best_member": jnp.where(won, best, base)}
+        if self.risk.takes_turns:
+            lead = reference.weight * (base - best)
+            best = jnp.where(jnp.isfinite(lead), excess["base"] - lead, reference.weight * best)
+        rows["excess"] = excess | {"best_member": jnp.where(won, best, excess["base"])}
         mutation = self.predictor.mutation
         scale = rows.pop("scale", mutation.set_scale)
         series = {"mutation_scale": scale, "mutation_variance": mutation.rate * scale**2}

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from driftswarm.backend.variants import variants_for
+from driftswarm.backend.devices import variants_for
 from driftswarm.core import draws
 from driftswarm.core.host import return_freed_memory
 from driftswarm.simulation.loop import Progress, Recording

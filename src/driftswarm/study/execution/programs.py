@@ -50,19 +50,28 @@ def programs(recording: Recording, paths: tuple[str, ...], width: int, platform:
         ) -> Any:
             progress, *span = rest or (None,)
 
-            def at_point(run: jax.Array, progress: Progress | None, *values: jax.Array) -> Any:
+            def run_at(run: Any, values: Any, tables: Any = None) -> Run:
                 point = with_numbers(simulation, dict(zip(paths, values, strict=True)))
                 key = jnp.stack(draws.words(seed, 0, run))
-                return act(Run(working_numbers(point), key, recording), progress, *span)
+                return Run(working_numbers(point), key, recording, tables)
+
+            def at_point(run: jax.Array, progress: Any, tables: Any, *values: jax.Array) -> Any:
+                return act(run_at(run, values, tables), progress, *span)
+
+            def tabulate(*values: jax.Array) -> Any:
+                return run_at(0, values).tables
 
             over_subgrid: Callable[..., Any] = at_point
             for path in reversed(paths):
-                reach = _reach(simulation, path)
-                axes = (None, reach if rest else None, *(0 if p == path else None for p in paths))
+                reach, own = _reach(simulation, path), [0 if p == path else None for p in paths]
+                axes = (None, reach if rest else None, reach.world, *own)
                 over_subgrid = jax.vmap(over_subgrid, axes, reach if gives_progress else 0)
+                tabulate = jax.vmap(tabulate, tuple(own), reach.world)
+            # XLA would make them anew for each group.
+            tables = None if width is None else tabulate(*values)
 
             def one(state: tuple[jax.Array, Progress | None]) -> Any:
-                return over_subgrid(*state, *values)
+                return over_subgrid(*state, tables, *values)
 
             if width is None:
                 return jax.vmap(one)((runs, progress))

@@ -1,8 +1,7 @@
-"""Choosing between two ways of computing the same thing."""
+"""A quick way and a careful way to the same result, chosen so that a batch can afford it."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -10,29 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from driftswarm.backend.devices import by_device
 from driftswarm.backend.hints import batch_max
 
 T = TypeVar("T")
-_PLATFORM = jax.make_user_context(None)  # so that `jit` keeps the traces of each apart
-
-
-@contextlib.contextmanager
-def variants_for(platform: str) -> Iterator[None]:
-    """Trace only the variants for this `platform`. They give the same results on any device."""
-    with _PLATFORM("cpu" if platform == "cpu" else "accelerator"):
-        yield
-
-
-def by_device(cpu: Callable[..., T], accelerator: Callable[..., T], *arguments: Any) -> T:
-    """Call the variant for whichever device the program is lowered for."""
-    if _PLATFORM.value is not None:
-        return (cpu if _PLATFORM.value == "cpu" else accelerator)(*arguments)
-    result: T = jax.lax.platform_dependent(
-        *arguments,
-        cpu=variants_for("cpu")(cpu),
-        default=variants_for("accelerator")(accelerator),
-    )
-    return result
+_GROUPS, _SMALLEST_GROUP = 8, 256  # a smaller group would leave an accelerator idle
 
 
 def one_at_a_time(function: Callable[..., T], *arguments: Any) -> T:
@@ -45,17 +26,67 @@ def one_at_a_time(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def unless_rarely(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
-    """`rare(*arguments)` if `condition` holds, or else `usual`. A CPU pays only where it does."""
+    """`rare(*arguments)` if `condition` holds, or else `usual`. It has no reverse mode.
 
-    def one(condition: jax.Array, usual: T, *arguments: Any) -> Any:
+    A batch pays only for those of its members where the condition holds.
+    """
+
+    def one(condition: jax.Array, usual: T, arguments: Any) -> Any:
         return jax.lax.cond(condition, lambda: rare(*arguments), lambda: usual)
 
+    def gathered(*given: Any) -> Any:
+        batch = _in_groups(rare)(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], given))
+        return jax.tree.map(lambda leaf: leaf[0], batch)
+
+    variants = jax.custom_batching.sequential_vmap(one), gathered
     result: T = jax.lax.cond(
         batch_max(condition),
-        lambda: one_at_a_time(one, condition, usual, *arguments),
+        lambda: by_device(*variants, condition, usual, arguments),
         lambda: usual,
     )
     return result
+
+
+def _in_groups(rare: Callable[..., T]) -> Callable[..., T]:
+    """`unless_rarely` over a first axis, into which any enclosing `vmap` is folded."""
+
+    @jax.custom_batching.custom_vmap
+    def mended(condition: jax.Array, usual: T, arguments: Any) -> Any:
+        size = len(condition)
+        group = max(min(size, _SMALLEST_GROUP), size // _GROUPS)
+        (chosen,) = jnp.nonzero(condition, size=size + group, fill_value=size)
+
+        def mend(number: jax.Array, found: T) -> Any:
+            rows = jax.lax.dynamic_slice_in_dim(chosen, number * group, group)
+            own = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), arguments)
+            made = jax.vmap(rare)(*own)
+            return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), found, made)
+
+        if group == size:
+            return mend(jnp.int32(0), usual)
+        return jax.lax.fori_loop(0, -(-condition.sum() // group), mend, usual)
+
+    @mended.def_vmap
+    def folded(size: int, batched: Any, *given: Any) -> tuple[Any, Any]:
+        def fold(leaf: jax.Array, is_batched: bool) -> jax.Array:
+            leaf = leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
+            return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
+
+        found = mended(*jax.tree.map(fold, given, tuple(batched)))
+        unfolded = jax.tree.map(
+            lambda leaf: leaf.reshape(size, len(leaf) // size, *leaf.shape[1:]), found
+        )
+        return unfolded, jax.tree.map(lambda _: True, found)
+
+    return mended
+
+
+def seldom(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
+    """As `unless_rarely`, but with derivatives, for which a whole batch pays."""
+    return shortcut(
+        lambda condition, usual, *given: unless_rarely(condition, usual, rare, *given),
+        lambda condition, usual, *given: unless_unsound(~condition, usual, rare, *given),
+    )(condition, usual, *arguments)
 
 
 def unless_unsound(sound: jax.Array, found: T, careful: Callable[..., T], *arguments: Any) -> T:

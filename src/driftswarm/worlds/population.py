@@ -1,0 +1,183 @@
+"""Expected loss in an `Environment`, whose law of inputs is known."""
+
+import abc
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.backend.hints import materialised
+from driftswarm.backend.reductions import MOST_UNROLLED, spread
+from driftswarm.core import draws
+from driftswarm.core.component import PyTree
+from driftswarm.core.tracing import float_limits, safe_sqrt
+from driftswarm.models.linear import Linear
+from driftswarm.models.losses import Loss, Squared
+from driftswarm.models.model import Model
+from driftswarm.worlds.environment import Environment, WorldKeys
+from driftswarm.worlds.quadrature import CostTable, noise_nodes
+from driftswarm.worlds.risk import Risk, finite, unless_diverged
+from driftswarm.worlds.world import Round
+
+
+class PopulationRisk(Risk, abc.ABC):
+    """Expected loss above that of the true function."""
+
+    environment: Environment
+
+    def irreducible(self, reference: PyTree) -> jax.Array:
+        """The expected loss of the true function."""
+        if _is_squared(self.loss):
+            return jnp.square(self.environment.noise)
+        noise = self.environment.noise * noise_nodes(self.environment)
+        return self.loss(noise, jnp.zeros(())).mean()
+
+
+def is_linear(environment: Environment, model: Model) -> bool:
+    """Whether a fit's errors are normal, so that its risk needs no evaluation inputs."""
+    return type(environment.model) is type(model) is Linear
+
+
+def is_exact(environment: Environment, model: Model, loss: Loss) -> bool:
+    """Whether excess risk has a closed form."""
+    return is_linear(environment, model) and _is_squared(loss)
+
+
+def population_risk(
+    environment: Environment, model: Model, loss: Loss, key: jax.Array, of_fits: bool = True
+) -> PopulationRisk:
+    """The exact risk where there is one, or else that on the evaluation inputs of a run's `key`."""
+    is_plain = _is_squared(loss) or environment.model.gives_probabilities
+    table = None if is_plain else CostTable.of_errors(environment, loss)
+    if of_fits and is_linear(environment, model):
+        table = table and table.of_normal_errors(loss)
+        return LinearRisk(environment=environment, model=model, loss=loss, table=table)
+    key, count = WorldKeys.of(key).evaluation, environment.evaluation_inputs
+    return SampledRisk(
+        environment=environment,
+        model=model,
+        loss=loss,
+        table=table,
+        inputs=environment.inputs(key, jnp.arange(count)),
+        phase=(draws.words(key, count, 0)[0] % environment.evaluation_stride).astype(jnp.int32),
+    )
+
+
+class LinearRisk(PopulationRisk):
+    """A function of the errors' variance (θ - β)ᵀΣ(θ - β), and for squared loss that itself.
+
+    Here Σ_jk = correlation^|j - k|, and a statistic is θ - β.
+    """
+
+    def reference(self, now: Round) -> jax.Array:
+        return jnp.asarray(now.truth)
+
+    def statistics(self, base: jax.Array, offsets: jax.Array, reference: jax.Array) -> jax.Array:
+        return spread(base - reference, offsets.shape[1]) + offsets
+
+    def excess(self, statistics: jax.Array, reference: jax.Array) -> jax.Array:
+        variance = self._variance(statistics)
+        if self.table is None:
+            return variance
+        costs = self.table.cost(self.loss, safe_sqrt(materialised(variance)))
+        return jnp.where(variance <= float_limits().max, costs, jnp.inf)
+
+    def _variance(self, statistics: jax.Array) -> jax.Array:
+        correlation = self.environment.correlation
+
+        # Σ is an AR(1) covariance, so the form is a sum of squares of discounted tail sums of the
+        # error: linear in the number of features, and never negative.
+        def absorb(
+            sums: tuple[jax.Array, jax.Array], error: jax.Array
+        ) -> tuple[tuple[jax.Array, jax.Array], None]:
+            tail, squares = sums
+            return (error + correlation * tail, squares + tail * tail), None
+
+        if len(statistics) <= MOST_UNROLLED:
+            *errors, last = jnp.unstack(statistics)
+            sums = (last, jnp.zeros_like(last))
+            for error in reversed(errors):
+                sums, _ = absorb(sums, error)
+        else:
+            sums = (statistics[-1], jnp.zeros_like(statistics[-1]))
+            sums, _ = jax.lax.scan(absorb, sums, statistics[:-1], reverse=True, unroll=16)
+        tail, squares = sums
+        return tail * tail + (1 - correlation) * (1 + correlation) * squares
+
+
+class Sample(NamedTuple):
+    """Some evaluation inputs, and what the `truth` predicts for them."""
+
+    inputs: jax.Array
+    ideal: jax.Array
+    truth: jax.Array
+    weight: jax.Array
+    """How many rounds this one stands for, when all inputs are needed. It is 0 in most."""
+
+
+class SampledRisk(PopulationRisk):
+    """The mean over inputs that no learner sees. Noise and labels are integrated out, not drawn.
+
+    A statistic is the predictions for those inputs. Rounds take turns over them, which adds a
+    little noise to a mean and no bias. The least of noisy scores would be biased, so that is found
+    on all inputs: at every change point, and in one other round of each stride, from a random
+    `phase`.
+    """
+
+    inputs: jax.Array
+    phase: jax.Array
+
+    @property
+    def takes_turns(self) -> bool:
+        return min(self.environment.evaluation_stride, len(self.inputs)) > 1
+
+    def reference(self, now: Round) -> Sample:
+        return self._sample(self.inputs, now.truth, jnp.ones(()))
+
+    def in_turn(self, now: Round, time: jax.Array) -> Sample:
+        if not self.takes_turns:
+            return self.reference(now)
+        stride, count = self.environment.evaluation_stride, len(self.inputs)
+        share = -(-count // stride)
+        places = (time % -(-count // share) * share + jnp.arange(share, dtype=jnp.int32)) % count
+        weight = jnp.where(now.changed, 1, stride * (time % stride == self.phase)).astype(float)
+        return self._sample(self.inputs[places], now.truth, weight)
+
+    def in_full(self, reference: Sample) -> Sample:
+        return self._sample(self.inputs, reference.truth, reference.weight)
+
+    def inputs_of(self, reference: Sample) -> jax.Array:
+        return reference.inputs
+
+    def irreducible(self, reference: Sample) -> jax.Array:
+        if self.environment.model.gives_probabilities:
+            return self._label_loss(reference.ideal, reference.ideal).mean()
+        return super().irreducible(reference)
+
+    def statistics(self, base: PyTree, offsets: jax.Array, reference: Sample) -> jax.Array:
+        apply = jax.vmap(self.model.apply_swarm, (None, None, 0))
+        return materialised(finite(apply(base, offsets, reference.inputs)))
+
+    def excess(self, statistics: jax.Array, reference: Sample) -> jax.Array:
+        ideal = reference.ideal[:, None]
+        if self.environment.model.gives_probabilities:
+            costs = self._label_loss(statistics, ideal) - materialised(
+                self._label_loss(ideal, ideal)
+            )
+        elif self.table is None:
+            costs = jnp.square(statistics - ideal)
+        else:
+            costs = self.table.cost(self.loss, statistics - ideal)
+        return unless_diverged(statistics, costs).mean(0)
+
+    def _sample(self, inputs: jax.Array, truth: jax.Array, weight: jax.Array) -> Sample:
+        ideal = jax.vmap(self.environment.model.apply_flat, (None, 0))(truth, inputs)
+        return Sample(inputs, ideal, truth, weight)
+
+    def _label_loss(self, prediction: jax.Array, chance: jax.Array) -> jax.Array:
+        if_one, if_zero = (self.loss(prediction, jnp.full((), label, float)) for label in (1, 0))
+        return chance * if_one + (1 - chance) * if_zero
+
+
+def _is_squared(loss: Loss) -> bool:
+    return type(loss) is Squared and loss.bound is None
