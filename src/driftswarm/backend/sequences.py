@@ -1,12 +1,17 @@
 """Running totals along the first axis. A CPU loops, where an accelerator would launch per row."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
-from driftswarm.backend.devices import by_device
-from driftswarm.backend.hints import scan_rows
+from driftswarm.backend.devices import by_device, for_accelerator
+from driftswarm.backend.hints import materialised, scan_rows
+from driftswarm.backend.reductions import dot_first
 
+_LANES = 16
 _Pair = tuple[jax.Array, jax.Array]
 
 
@@ -16,6 +21,18 @@ def running_sums(start: jax.Array, terms: jax.Array) -> jax.Array:
         lambda: scan_rows(lambda total, term: (total + term,) * 2, start, terms)[1],
         lambda: start[None] + jnp.cumsum(terms, 0),
     )
+
+
+def cumulative(values: jax.Array) -> jax.Array:
+    """`jnp.cumsum` of a vector, which a CPU takes a register at a time."""
+    if for_accelerator():
+        return jnp.cumsum(values)
+    rows = materialised(jnp.pad(values, (0, -len(values) % _LANES)).reshape(-1, _LANES))
+    steps = jnp.asarray(np.triu(np.ones((_LANES, _LANES))), values.dtype)
+    within = materialised(dot_first(rows.T[:, :, None], steps[:, None]))
+    if len(rows) > 1:
+        within += jnp.pad(cumulative(within[:-1, -1]), (1, 0))[:, None]
+    return within.ravel()[: len(values)]
 
 
 def running_max(start: jax.Array, terms: jax.Array) -> jax.Array:
@@ -32,18 +49,55 @@ def discounted_sums(discount: ArrayLike, start: jax.Array, terms: jax.Array) -> 
     def step(total: jax.Array, term: jax.Array) -> _Pair:
         return (discount * total + term,) * 2
 
+    def in_parallel() -> jax.Array:
+        powers, sums = _composed(jnp.full((len(terms), *start.ndim * (1,)), discount), terms)
+        return powers * start[None] + sums
+
+    return by_device(lambda: jax.lax.scan(step, start, terms)[1], in_parallel)
+
+
+def discounted_squares(
+    discounts: jax.Array, start: _Pair, terms: jax.Array, variances: jax.Array, weights: jax.Array
+) -> tuple[_Pair, jax.Array]:
+    """Follow a discounted sum of the `terms` for each column of `discounts`, and its variance.
+
+    It gives the last sums and variances. It also gives the total over rows, with these `weights`,
+    of each sum's mean square less its variance.
+    """
+
+    def step(carry: tuple[_Pair, _Pair], row: tuple[jax.Array, ...]) -> tuple[Any, None]:
+        ((sums, variance), totals), (discount, term, added, weight) = carry, row
+        sums, variance = (
+            discount[:, None] * sums + term[None],
+            discount * discount * variance + added,
+        )
+        return (
+            (sums, variance),
+            (totals[0] + weight * sums * sums, totals[1] + weight * variance),
+        ), None
+
+    def in_turn() -> tuple[_Pair, jax.Array]:
+        first = start, jax.tree.map(jnp.zeros_like, start)
+        (last, totals), _ = scan_rows(step, first, (discounts, terms, variances, weights))
+        return last, totals[0].mean(1) - totals[1]
+
+    def in_parallel() -> tuple[_Pair, jax.Array]:
+        each_term = jnp.broadcast_to(jnp.eye(len(terms))[:, None], (*discounts.shape, len(terms)))
+        powers, shares = _composed(discounts[..., None], each_term)
+        sums = powers * start[0][None] + shares @ terms
+        variance = powers[..., 0] ** 2 * start[1][None] + shares**2 @ variances
+        return (sums[-1], variance[-1]), weights @ (jnp.mean(sums * sums, 2) - variance)
+
+    return by_device(in_turn, in_parallel)
+
+
+def _composed(discounts: jax.Array, terms: jax.Array) -> _Pair:
+    """The running products of `discounts`, and the discounted sums of `terms`."""
+
     def compose(earlier: _Pair, later: _Pair) -> _Pair:
         return earlier[0] * later[0], earlier[1] * later[0] + later[1]
 
-    def in_parallel() -> jax.Array:
-        factors = jnp.broadcast_to(
-            discount, (len(terms), *(jnp.shape(discount) or start.ndim * (1,)))
-        )
-        powers, sums = jax.lax.associative_scan(compose, (factors, terms))
-        totals: jax.Array = powers * start[None] + sums
-        return totals
-
-    return by_device(lambda: jax.lax.scan(step, start, terms)[1], in_parallel)
+    return jax.lax.associative_scan(compose, (discounts, terms))  # type: ignore[no-any-return]
 
 
 def sums_by_slot(slots: jax.Array, terms: jax.Array, count: int) -> jax.Array:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from driftswarm.report.wording import point_name, with_interval
 from driftswarm.study.execution.stopping import worst_error
-from driftswarm.study.results.comparison import compare, estimate
+from driftswarm.study.results.comparison import compare, estimate, standard_errors
 from driftswarm.study.results.dataset import grid_points, sweep_axes
 
 _MOST_POINTS_NAMED = 4
@@ -72,7 +72,7 @@ def _outcome(
 
 def _precision(results: xr.Dataset) -> Iterator[str]:
     if target := json.loads(results.attrs["study"]).get("standard_error"):
-        worst, runs = worst_error(results["regret_se"].values[..., -1]), results.sizes["run"]
+        worst, runs = worst_error(standard_errors(results)), results.sizes["run"]
         how = "met" if worst <= target and runs > 1 else "not met within the limit on runs"
         yield f"The target standard error of {target:g} was {how}: the largest is {worst:.3g}."
 

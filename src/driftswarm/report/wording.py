@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from driftswarm.study.results.comparison import comparisons_with_reference, summary
+from driftswarm.study.results.control_variates import uses_controls
 from driftswarm.study.results.dataset import has_mean, reference_of, sweep_axes
 
 MOST_POINTS_SHOWN = 24
@@ -27,12 +28,22 @@ def headline(results: xr.Dataset) -> str:
     steps, runs = int(results["time"][-1]), results.sizes["run"]
     source = f"the {results.attrs['statistic']} of {runs:,} runs" if runs > 1 else "one run"
     kind = json.loads(results.attrs["study"])["regret"]["kind"]
-    caveat = "" if has_mean(results) else _NO_MEAN
+    caveat = _how_averaged(results) if has_mean(results) else _NO_MEAN
     return (
         f"{_REGRETS.get(kind, 'Regret')} after round {steps:,}: {source}. Lower is better. "
         f"Differences from {reference_of(results)} are paired run by run, and their intervals are "
         f"widened so that all {comparisons_with_reference(results):,} hold together.{caveat}"
     )
+
+
+def _how_averaged(results: xr.Dataset) -> str:
+    used = uses_controls(results)
+    if not used.any():
+        return " Means are plain, with no control variates."
+    where = (
+        "" if used.all() else f" at {int(used.sum())} of {used.size} grid points (see summary.csv)"
+    )
+    return f" Means use control variates{where}."
 
 
 def columns(results: xr.Dataset) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from driftswarm.predictors.player import Player, Rows, player_for
 from driftswarm.simulation.recording import Tally, Thinning
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import Trajectory
+from driftswarm.worlds.controls import Controls, has_controls
 from driftswarm.worlds.world import Round
 
 States = dict[str, PyTree]
@@ -53,6 +54,7 @@ class Progress(NamedTuple):
     states: States
     tally: Tally
     kept: Rows
+    controls: Controls | None
 
 
 def play_rounds(
@@ -77,7 +79,8 @@ class Run:
         self, simulation: Simulation, key: jax.Array, recording: Recording, tables: PyTree = None
     ) -> None:
         """Another run's `tables` save making them again."""
-        self.world, self.recording, self.key = simulation.environment, recording, key
+        self.world: Any = simulation.environment
+        self.recording, self.key = recording, key
         self.thinning = Thinning(recording.steps, recording.every, recording.chunk)
         self.names = sorted(simulation.entries)
         # Every predictor gets the same key, so that two swarms are paired as closely as can be.
@@ -114,7 +117,9 @@ class Run:
 
         events, row = jax.eval_shape(first_row)
         tally = Tally.empty(len(self.names), events)
-        return Progress(world, states, tally, self.thinning.allocate(row))
+        is_controlled = "controls" in self.recording.extras and has_controls(self.world)
+        controls = Controls.empty(self.world) if is_controlled else None
+        return Progress(world, states, tally, self.thinning.allocate(row), controls)
 
     def advance(self, progress: Progress, first: Any, last: Any) -> Progress:
         """Play the chunks from number `first` up to `last`."""
@@ -164,7 +169,10 @@ class Run:
         kept = self.thinning.write(
             progress.kept, times[0], self._kept(rows, rounds, regret, excess)
         )
-        return Progress(world, states, tally, kept)
+        controls = progress.controls and progress.controls.including(
+            self.world, self.key, times, rounds.changed, played
+        )
+        return Progress(world, states, tally, kept, controls)
 
     def _play_round(self, states: States, now: tuple[Round, jax.Array]) -> tuple[States, Rows]:
         later, rows = play_rounds(self.players, states, *jax.tree.map(lambda leaf: leaf[None], now))

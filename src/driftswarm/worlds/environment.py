@@ -140,10 +140,9 @@ class Environment(World, kind="simulated"):
 
     def init(self, key: jax.Array) -> WorldState:
         keys = WorldKeys.of(key)
-        start = draws.normal(draws.words(keys.start, 0, jnp.arange(self.parameter_count))).astype(
-            float
+        return WorldState(
+            self.initial_scale * self.unit_start(keys.start), self.drift.init(keys.drift)
         )
-        return WorldState(self.initial_scale * start, self.drift.init(keys.drift))
 
     def step(self, state: WorldState, key: jax.Array, time: jax.Array) -> tuple[WorldState, Round]:
         state, rounds = self.advance(state, key, jnp.asarray(time, jnp.int32)[None])
@@ -155,13 +154,36 @@ class Environment(World, kind="simulated"):
         keys = WorldKeys.of(key)
         drift, truth, changed = self.drift.play(state.drift, keys.drift, rounds, state.truth)
         x = self.inputs(keys.inputs, rounds)
-        clean, words = jax.vmap(self.model.apply_flat)(truth, x), draws.words(keys.noise, rounds, 0)
+        clean = jax.vmap(self.model.apply_flat)(truth, x)
         if self.model.gives_probabilities:
             chance = without_derivative("A number of a world with labels", clean)
-            y = (draws.uniform(words) < chance).astype(float)
+            y = (draws.uniform(draws.words(keys.noise, rounds, 0)) < chance).astype(float)
         else:
-            y = clean + self.noise * self.noise_law.sample(words).astype(float)
+            y = clean + self.noise * self.unit_noise(keys.noise, rounds)
         return WorldState(truth[-1], drift), Round(x, y, changed, clean, truth)
+
+    def unit_start(self, key: jax.Array) -> jax.Array:
+        """Draw the first true parameters, before they are scaled.
+
+        Args:
+            key: The JAX key of the stream of the start.
+
+        Returns:
+            A standard normal vector.
+        """
+        return draws.normal(draws.words(key, 0, jnp.arange(self.parameter_count))).astype(float)
+
+    def unit_noise(self, key: jax.Array, rounds: jax.Array) -> jax.Array:
+        """Draw the noise on some targets, before it is scaled.
+
+        Args:
+            key: The JAX key of the stream of noise.
+            rounds: A vector of the rounds' numbers.
+
+        Returns:
+            A draw from `noise_law` for each round.
+        """
+        return self.noise_law.sample(draws.words(key, rounds, 0)).astype(float)
 
     def inputs(self, key: jax.Array, rounds: jax.Array) -> jax.Array:
         """Draw inputs from N(0, Σ).

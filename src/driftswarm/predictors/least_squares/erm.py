@@ -68,7 +68,10 @@ class _ERMPlayer(ConditioningPlayer):
 
 
 def _terms(x: jax.Array, y: jax.Array) -> jax.Array:
-    return jnp.column_stack([x, y]).T @ x
+    columns = jnp.vstack([x.T, y])
+    if x.shape[1] > MOST_ELIMINATED:
+        return columns @ x
+    return (columns[:, None] * columns[None, :-1]).sum(-1)  # a call of the library would cost more
 
 
 def _fits(

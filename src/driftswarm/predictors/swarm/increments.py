@@ -74,9 +74,12 @@ class Increments:
         rounds = start + 1 + jnp.arange(length, dtype=jnp.uint32)
         empty = varying_like(jnp.zeros(shape), (self.keys, self.law, start, dense))
         # Either method leaves the other's rates alone, so a batch may mix them.
-        increments = jax.lax.cond(
-            batch_max(dense), lambda: jnp.where(dense, self._dense(rounds), 0), lambda: empty
+        methods = (
+            lambda: empty,
+            lambda: jnp.where(dense, self._dense(rounds, is_certain=True), 0),
+            lambda: jnp.where(dense, self._dense(rounds), 0),
         )
+        increments = jax.lax.switch(batch_max(dense * (1 + (self.chance < 1))), methods)
         return self._shaped(self._with_hits(increments, start), rounds)
 
     def marks(self, start: jax.Array, periods: int) -> jax.Array:
@@ -157,9 +160,9 @@ class Increments:
         coefficient = jnp.arange(self.coefficients, dtype=jnp.uint32)[None, :, None]
         return rounds[:, None, None], self._cell(coefficient, member)
 
-    def _dense(self, rounds: jax.Array) -> jax.Array:
+    def _dense(self, rounds: jax.Array, is_certain: bool = False) -> jax.Array:
         rounds, cells = self._cells(rounds)
-        hit = self._is_hit(rounds, cells)
+        hit = is_certain or self._is_hit(rounds, cells)
         return jnp.where(hit & (cells >= self.coefficients), self._increments(rounds, cells), 0)
 
     def _with_hits(self, increments: jax.Array, start: jax.Array) -> jax.Array:

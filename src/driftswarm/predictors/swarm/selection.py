@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from driftswarm.backend.exponential import exp_minus
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.reductions import sum_last
+from driftswarm.backend.sequences import cumulative
 from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, Scalar, number
 from driftswarm.core.tracing import float_limits, safe_divide
@@ -141,10 +142,8 @@ class Resample(Selection, kind="resample"):
         mean = safe_divide(sum_last(jnp.where(sound, jnp.abs(losses), 0)), sound.sum(dtype=float))
         state = _RECENT_DISCOUNT * state + jnp.stack([mean, jnp.ones(())])
         rate = self.pressure * safe_divide(state[1], state[0])
-        shares = jax.lax.associative_scan(
-            jnp.add, exp_minus(penalties(rate, behind_leader(losses)))
-        )
+        shares = cumulative(exp_minus(penalties(rate, behind_leader(losses))))
         # Place k goes to the first mutant whose cumulative share passes k plus one uniform draw.
         ends = jnp.ceil(shares * (mutants / shares[-1]) - draws.uniform(words)).astype(jnp.int32)
         passed = jnp.zeros(mutants, jnp.int32).at[materialised(ends[:-1])].add(1, mode="drop")
-        return state, jnp.append(jnp.int32(0), 1 + jax.lax.associative_scan(jnp.add, passed))
+        return state, jnp.append(jnp.int32(0), 1 + cumulative(passed))

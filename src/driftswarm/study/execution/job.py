@@ -24,11 +24,13 @@ from driftswarm.study.execution.programs import RATES, SERIES, Samples
 from driftswarm.study.execution.stopping import runs_wanted
 from driftswarm.study.execution.subgrids import cut_subgrids, with_code
 from driftswarm.study.execution.workers import LocalWorkers, Workers
+from driftswarm.study.results.comparison import standard_errors
 from driftswarm.study.results.dataset import assemble, outcome_of
 from driftswarm.study.results.identity import describe
-from driftswarm.study.results.outcome import Outcome, Pooled
+from driftswarm.study.results.outcome import Outcome, Pooled, no_controls
 from driftswarm.study.study import Study
 from driftswarm.study.sweep import read_axes
+from driftswarm.worlds.controls import CONTROLS
 
 MOST_TIMES = 250
 _MOST_CURVES = 1000
@@ -54,7 +56,9 @@ class Job:
 
     def __init__(self, study: Study, workers: Workers | None = None) -> None:
         self.study, self.workers = study, workers or LocalWorkers()
-        self.recording = Recording(int(study.steps), math.ceil(study.steps / MOST_TIMES), SERIES)
+        self.recording = Recording(
+            int(study.steps), math.ceil(study.steps / MOST_TIMES), SERIES | {"controls"}
+        )
         self.points = study.points()
         with jax.enable_x64(study.dtype == "float64"):
             subgrids = cut_subgrids(self.points, read_axes(study.sweep), study.dtype)
@@ -80,9 +84,9 @@ class Job:
 
     def runs_wanted(self, outcome: Outcome | None) -> int:
         """How many runs to have next. The study is finished once `outcome` has that many."""
-        with np.errstate(all="ignore"):
-            errors = outcome.pooled.regret.standard_error[..., -1] if outcome else np.zeros(0)
-        done = outcome.runs if outcome else 0
+        done, errors = outcome.runs if outcome else 0, np.zeros(0)
+        if outcome and self.study.standard_error is not None:
+            errors = standard_errors(self._assembled(self._times, outcome))
         return max(done, runs_wanted(errors, done, self.study.standard_error, self.most_runs))
 
     def compute(
@@ -101,8 +105,12 @@ class Job:
             later = self._outcome(runs, played, checkpoints)
             outcome = outcome.merged(later) if outcome else later
         assert outcome is not None
+        return self._assembled(self._times, outcome)
+
+    @property
+    def _times(self) -> NDArray[np.integer]:
         steps, every = self.recording.steps, self.recording.every
-        return self._assembled(np.append(np.arange(every, steps, every), steps), outcome)
+        return np.append(np.arange(every, steps, every), steps)
 
     def placeholder(self) -> xr.Dataset:
         """Results with every name and label of the real ones, but two made-up runs of one time."""
@@ -119,6 +127,7 @@ class Job:
             age_counts=np.ones((*rows, len(AGES))),
             rates=dict.fromkeys(RATES.values() if has_swarm else (), np.ones(rows)),
             series=dict.fromkeys(SERIES if has_swarm else (), np.ones((*rows, 1))),
+            controls=np.ones((*rows, len(CONTROLS))),
         )
         return Outcome.of(samples, self.curves)
 
@@ -171,19 +180,22 @@ class Job:
 
     def _outcome(self, runs: range, played: Played, checkpoints: Checkpoints | None) -> Outcome:
         final_regret = np.empty((len(self.points), self.predictors, len(runs)))
-        pooled: dict[int, Pooled] = {}
+        controls, pooled = no_controls(final_regret), dict[int, Pooled]()
         with contextlib.closing(self._finished(runs, played, checkpoints)) as finished:
             for task in finished:
                 assert task.state.outcome is not None
-                points, (finals, estimates) = task.block.subgrid.points, task.state.outcome
+                points, (finals, estimates, lucks) = task.block.subgrid.points, task.state.outcome
                 own = slice(task.block.runs.start - runs.start, task.block.runs.stop - runs.start)
                 final_regret[points[points >= 0], :, own] = finals[points >= 0]
+                controls[points[points >= 0], :, own] = lucks[points >= 0]
                 pooled[task.subgrid] = (
                     pooled[task.subgrid].merged(estimates) if own.start else estimates
                 )
         places = np.concatenate([self.subgrids[subgrid].points for subgrid in pooled])
         in_grid_order = np.argsort(places)[-len(self.points) :]
-        return Outcome(final_regret, Pooled.joined(list(pooled.values())).at(in_grid_order))
+        return Outcome(
+            final_regret, Pooled.joined(list(pooled.values())).at(in_grid_order), controls
+        )
 
     def _tasks(self, runs: range, checkpoints: Checkpoints | None) -> Iterator[_Task]:
         """Stored blocks as they were cut, and new ones for the gaps, one program after another."""

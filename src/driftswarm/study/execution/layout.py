@@ -12,6 +12,7 @@ from driftswarm.core.errors import StudyError
 from driftswarm.core.host import free_memory
 from driftswarm.simulation.loop import Recording, Run
 from driftswarm.simulation.simulation import Simulation
+from driftswarm.worlds.controls import CONTROLS
 
 # Tables are keyed by whether the device is a CPU.
 _SWARM_BYTES = {True: CACHE_BYTES, False: 2**30}
@@ -131,7 +132,8 @@ class ResultsSize(NamedTuple):
 
     def stored(self, runs: int) -> int:
         """The bytes of one copy."""
-        return 8 * (self.points * self.predictors * (runs + self.beside_runs) + runs)
+        values = self.points * self.predictors * (runs + self.beside_runs) + runs
+        return 8 * values + 4 * self.points * len(CONTROLS) * runs
 
     def in_memory(self, runs: int) -> int:
         """The bytes needed while they are summarised and stored."""

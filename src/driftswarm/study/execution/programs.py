@@ -13,6 +13,7 @@ from driftswarm.core.tracing import working_numbers
 from driftswarm.predictors.player import player_class
 from driftswarm.simulation.loop import Progress, Recording, Run
 from driftswarm.simulation.simulation import Simulation
+from driftswarm.worlds.controls import CONTROLS
 
 RATES, SERIES = {"wins": "win_rate"}, frozenset({"mutation_variance"})
 """The diagnostics that a study keeps: counts, with the names of their rates; and series."""
@@ -29,6 +30,8 @@ class Samples(NamedTuple):
     """The counts, at change points, that the base's diagnostics hold."""
     series: dict[str, Any]
     """Its diagnostics over time."""
+    controls: Any
+    """The control variates, which are NaN where the world has none."""
 
 
 class Programs(NamedTuple):
@@ -107,7 +110,8 @@ def _reach(simulation: Simulation, path: str) -> Progress:
     }
     if is_shared and not simulation.task().clean:  # which rounds are skipped may differ too
         states = dict.fromkeys(states, 0)
-    return Progress(0 if is_shared else None, states, 0, 0)  # type: ignore[arg-type]
+    world: Any = 0 if is_shared else None
+    return Progress(world, states, 0, 0, world)  # type: ignore[arg-type]
 
 
 def _samples(run: Run, progress: Progress) -> Samples:
@@ -118,4 +122,7 @@ def _samples(run: Run, progress: Progress) -> Samples:
     split = jnp.array([list(parts.values()) for _, parts in sorted(trajectory.split.items())])
     counts, series = trajectory.counts.get("base", {}), (trajectory.diagnostics or {}).get("base")
     rates = {RATES[name]: count for name, count in counts.items()}
-    return Samples(regret, split, age_totals, trajectory.age_counts, rates, series or {})
+    controls = jnp.full(len(CONTROLS), jnp.nan)
+    if progress.controls:
+        controls = progress.controls.values(run.world, run.key, run.recording.steps)
+    return Samples(regret, split, age_totals, trajectory.age_counts, rates, series or {}, controls)

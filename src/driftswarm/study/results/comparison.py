@@ -7,9 +7,10 @@ from scipy import special
 
 from driftswarm.core.component import Count
 from driftswarm.core.errors import bad_value, suggest
-from driftswarm.core.means import Mean
+from driftswarm.core.means import Floats
 from driftswarm.core.validation import Checker, check_field
 from driftswarm.simulation.trajectory import PARTS
+from driftswarm.study.results.control_variates import mean_over_runs, uses_controls
 from driftswarm.study.results.dataset import grid_points, has_mean, reference_of, sweep_axes
 from driftswarm.study.results.estimates import median_interval
 
@@ -26,9 +27,11 @@ def compare(
 
         mean(d) ± t·std(d)/√n
 
-    Here t is Student's quantile for n − 1 degrees of freedom. Where regret has no mean, the
-    difference is the median one, with an interval from order statistics and no standard error. A
-    run's difference counts as 0 if it is within 32 rounding units of the regret.
+    Here t is Student's quantile for n − 1 degrees of freedom. Where the study has control variates,
+    each d first has the luck of its world taken out, which narrows the interval and adds no bias.
+    Where regret has no mean, the difference is the median one, with an interval from order
+    statistics and no standard error. A run's difference counts as 0 if it is within 32 rounding
+    units of the regret.
 
     Args:
         results: What `run` returned, or a selection from it.
@@ -40,7 +43,8 @@ def compare(
 
     Returns:
         A dataset of the `difference`, its `standard_error`, and the `low` and `high` ends of its
-        interval, at each grid point. All are NaN where either predictor diverged.
+        interval, at each grid point. All are NaN where either predictor diverged. It also says
+        whether `control_variates` were used.
 
     Raises:
         StudyError: A predictor is not in the results, or `level` or `comparisons` is out of range.
@@ -61,7 +65,8 @@ def compare(
         raise bad_value("level", level, "is out of range. Use a number between 0 and 1.")
     check_field(Checker(), "comparisons", comparisons, Count(1, 10**12))
     differences = _minus(_final_regret(results, a), results, b)
-    return estimate(results, differences, 1 - (1 - level) / comparisons).rename(value="difference")
+    found = estimate(results, differences, 1 - (1 - level) / comparisons)
+    return found.rename(value="difference").assign(control_variates=uses_controls(results))
 
 
 def _final_regret(results: xr.Dataset, name: str) -> xr.DataArray:
@@ -84,9 +89,7 @@ def estimate(results: xr.Dataset, samples: xr.DataArray, level: float = 0.95) ->
     """The `value` of the study's statistic over runs, with its interval. No run is ever skipped."""
     runs, samples = samples.sizes["run"], samples.where(np.isfinite(samples))
     if has_mean(results):
-        template = samples.isel(run=0, drop=True)
-        mean = Mean.of(samples.transpose("run", ...).values)
-        value, error = (template.copy(data=each) for each in (mean.value, mean.standard_error))
+        value, error = mean_over_runs(results, samples)
         low, high = (value + sign * critical_value(runs, level) * error for sign in (-1, 1))
     else:
         value, low, high = xr.apply_ufunc(
@@ -100,6 +103,12 @@ def estimate(results: xr.Dataset, samples: xr.DataArray, level: float = 0.95) ->
     return xr.Dataset(
         {"value": value, "standard_error": error, "low": low, "high": high}
     ).drop_attrs()
+
+
+def standard_errors(results: xr.Dataset) -> Floats:
+    """The standard error of each mean final regret, which a study's target refers to."""
+    with np.errstate(all="ignore"):
+        return mean_over_runs(results, results["final_regret"])[1].values
 
 
 def critical_value(runs: int, level: float = 0.95) -> float:
@@ -126,6 +135,7 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
         - Where regret has a mean, its parts `regret_start`, `regret_gap` and `regret_adaptation`,
           and `change_gap`, the mean excess risk at a change point.
         - With a swarm around the learner, `win_rate` and `win_rate_se`.
+        - Whether the means use `control_variates`, or are the plain means of the runs.
         - The numbers of runs that `diverged`, of `runs` and of `comparisons`, the `statistic`,
           which is "mean" or "median", and the name of the `reference`.
 
@@ -156,9 +166,16 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
         quantiles = finite.quantile(np.array(_PERCENTS) / 100, "run", skipna=False)
         columns |= {f"{name}_q{percent:02}": quantiles[n] for n, percent in enumerate(_PERCENTS)}
     if has_mean(results):
-        columns |= {f"regret_{part}": results["regret_split"].sel(part=part) for part in PARTS}
+        # The largest part takes up what the controls changed, so that the parts still add up.
+        parts = results["regret_split"]
+        is_largest = xr.DataArray(range(len(PARTS)), dims="part") == abs(parts).fillna(0).argmax(
+            "part"
+        )
+        parts = parts + is_largest * (columns["regret"] - final.mean("run")).fillna(0)
+        columns |= {f"regret_{part}": parts.sel(part=part) for part in PARTS}
         columns["change_gap"] = results["change_gap"]
     columns |= {n: results[n] for n in ("win_rate", "win_rate_se", "diverged") if n in results}
+    columns["control_variates"] = uses_controls(results)
     table = xr.Dataset({name: column.reset_coords(drop=True) for name, column in columns.items()})
     frame = table.to_dataframe([*sweep_axes(results), "predictor"]).reset_index()
     runs, statistic = results.sizes["run"], results.attrs["statistic"]

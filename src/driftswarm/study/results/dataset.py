@@ -15,14 +15,16 @@ from driftswarm.simulation.trajectory import AGES, PARTS
 from driftswarm.study.execution.programs import RATES, SERIES
 from driftswarm.study.results.estimates import TERMS, Ratio, median_interval
 from driftswarm.study.results.identity import FORMAT_VERSION, versions
-from driftswarm.study.results.outcome import Outcome, Pooled
+from driftswarm.study.results.outcome import Outcome, Pooled, no_controls
 from driftswarm.study.study import Study
 from driftswarm.study.sweep import read_axes
+from driftswarm.worlds.controls import CONTROLS
 
 VARIABLES = {
     "hindsight": "whether the predictor uses hindsight at this grid point",
     "regret": "mean cumulative excess risk",
     "final_regret": "each run's regret after the last round",
+    "controls": "numbers of each run's world, whose mean is 0",
     "excess_by_age": "mean excess risk, `age` rounds after the latest change point",
     "age_count": "number of rounds of each age, over all runs",
     "regret_split": "mean final regret before, at and after change points",
@@ -43,7 +45,7 @@ def assemble(
     attrs: Mapping[str, str],
 ) -> xr.Dataset:
     """The dataset, from an `outcome` whose predictors are sorted by name."""
-    final_regret, pooled = outcome
+    final_regret, pooled, controls = outcome
     axes = read_axes(study.sweep)
     grid = tuple(len(axis) for axis in axes.values())
 
@@ -71,6 +73,9 @@ def assemble(
     variables["change_gap_se"] = variables["excess_by_age_se"].isel(age=0)
     variables["age_count"] = variable(pooled.excess_by_age.counted[:, 0], "age")
 
+    if np.isfinite(controls).any():
+        variables["controls"] = variable(controls, "control", "run")
+
     has_mean = all(point.has_mean_regret for point in points)
     if not has_mean:
         variables["regret_curves"] = variable(pooled.curves, "predictor", "time", "curve")
@@ -95,7 +100,7 @@ def assemble(
         "term": list(TERMS),
         "age": AGES,
         "part": list(PARTS),
-    }
+    } | ({"control": list(CONTROLS)} if "controls" in variables else {})
     described = {
         "format_version": FORMAT_VERSION,
         **attrs,
@@ -123,9 +128,11 @@ def outcome_of(results: xr.Dataset) -> Outcome:
     regret, split = means("regret", "regret_split").values()
     by_age, rates = ratios("excess_by_age")["excess_by_age"], ratios(*RATES.values())
     curves = np.zeros((*regret.value.shape, 0)) if has_mean(results) else rows("regret_curves")
-    return Outcome(
-        rows("final_regret"), Pooled(regret, by_age, rates, split, means(*SERIES), curves)
+    final, pooled = (
+        rows("final_regret"),
+        Pooled(regret, by_age, rates, split, means(*SERIES), curves),
     )
+    return Outcome(final, pooled, rows("controls") if "controls" in results else no_controls(final))
 
 
 def sweep_axes(results: xr.Dataset) -> list[str]:

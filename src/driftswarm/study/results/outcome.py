@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from driftswarm.core.means import Floats, Mean
 from driftswarm.study.execution.programs import Samples
 from driftswarm.study.results.estimates import Ratio
+from driftswarm.worlds.controls import CONTROLS
 
 
 class Pooled(NamedTuple):
@@ -55,6 +57,8 @@ class Outcome(NamedTuple):
     final_regret: Floats
     """As (point, predictor, run)."""
     pooled: Pooled
+    controls: NDArray[np.float32]
+    """As (point, control, run)."""
 
     @staticmethod
     def of(samples: Samples, curves: int) -> "Outcome":
@@ -71,13 +75,19 @@ class Outcome(NamedTuple):
             )
         outcome: Outcome = jax.tree.map(
             lambda leaf: np.array(leaf) if np.ndim(leaf) else leaf,
-            Outcome(regret[..., -1].transpose(1, 2, 0), pooled),
+            Outcome(
+                regret[..., -1].transpose(1, 2, 0),
+                pooled,
+                samples.controls.transpose(1, 2, 0).astype(np.float32),
+            ),
         )
         return outcome
 
     def with_leaves(self, leaves: Sequence[Any]) -> "Outcome":
         """The outcome that is laid out like this one, and has these `leaves`."""
         values = [leaf if np.ndim(leaf) else int(leaf) for leaf in leaves]
+        if len(values) < len(jax.tree.leaves(self)):  # as version 0.1 stored them
+            values.append(no_controls(values[0]))
         outcome: Outcome = jax.tree.unflatten(jax.tree.structure(self), values)
         return outcome
 
@@ -89,4 +99,10 @@ class Outcome(NamedTuple):
     def merged(self, later: "Outcome") -> "Outcome":
         """These runs, then the `later` ones."""
         final = np.concatenate([self.final_regret, later.final_regret], -1)
-        return Outcome(final, self.pooled.merged(later.pooled))
+        controls = np.concatenate([self.controls, later.controls], -1)
+        return Outcome(final, self.pooled.merged(later.pooled), controls)
+
+
+def no_controls(final_regret: Floats) -> NDArray[np.float32]:
+    """The controls of runs that have none."""
+    return np.full((len(final_regret), len(CONTROLS), final_regret.shape[-1]), np.nan, np.float32)

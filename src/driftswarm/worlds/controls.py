@@ -1,0 +1,86 @@
+"""Control variates: numbers of a run's world alone, which explain regret and have a mean of 0.
+
+They are made of the world's draws at unit scale, so no scale can round their means away. None
+depends on a predictor, so they serve any.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftswarm.backend.sequences import discounted_squares
+from driftswarm.core.sums import RunningSum
+from driftswarm.worlds.drift import Jumps, NoDrift, PoissonDrift, RenewalDrift
+from driftswarm.worlds.environment import Environment, WorldKeys
+from driftswarm.worlds.laws import Gaussian, Laplace, Law, StudentT, UniformLaw
+from driftswarm.worlds.world import World
+
+_MEMORIES = (2, 5, 12, 30, 80, 240, 800)
+CONTROLS = (*(f"lag_{rounds}" for rounds in _MEMORIES), "lag_all", "changes", "noise", "start")
+_LEAST_DEGREES = 8  # with fewer, a square's variance has no variance, and nor has a regression's
+
+
+def has_controls(world: World) -> bool:
+    """Whether the means of the controls are known in this `world`."""
+    if not isinstance(world, Environment):
+        return False
+    is_known = type(world.drift) in (NoDrift, PoissonDrift, RenewalDrift)
+    return is_known and all(
+        type(law) in (Gaussian, Laplace, UniformLaw, StudentT) for law in _laws(world)
+    )
+
+
+class Controls(NamedTuple):
+    """The running state of all but the control that the first truth gives."""
+
+    lags: jax.Array
+    """How far each moving average of the truth is behind it, as (memory, coefficient)."""
+    expected: jax.Array
+    """The mean square of a lag, for each memory."""
+    totals: RunningSum
+
+    @staticmethod
+    def empty(world: Environment) -> "Controls":
+        """The state before any round."""
+        lags = jnp.zeros((len(_MEMORIES) + 1, world.parameter_count))
+        return Controls(lags, lags[:, 0], RunningSum.zeros((len(CONTROLS) - 1,)))
+
+    def including(
+        self,
+        world: Environment,
+        key: jax.Array,
+        times: jax.Array,
+        changed: jax.Array,
+        played: jax.Array,
+    ) -> "Controls":
+        """After those of the rounds numbered `times` that were `played`."""
+        keys, drift, counted = WorldKeys.of(key), world.drift, played.astype(float)
+        later, squares = (self.lags, self.expected), jnp.zeros_like(self.expected)
+        # Only Poisson timing has a simple mean. Otherwise the means are those given the timing.
+        happened = changed.astype(float)
+        chance = jnp.full_like(happened, drift.rate) if type(drift) is PoissonDrift else happened
+        if isinstance(drift, Jumps):
+            fixed = np.tile(1 - 1 / np.array(_MEMORIES), (len(times), 1))
+            discounts = jnp.column_stack([fixed, 1 - 1 / jnp.maximum(times, 2).astype(float)])
+            moves = drift.unit_moves(keys.drift, times, changed, self.lags.shape[1])
+            later, squares = discounted_squares(discounts, later, moves, chance, counted)
+        noise = jnp.square(world.unit_noise(keys.noise, times)) - 1
+        others = jnp.sum(counted[None] * jnp.stack([happened - chance, noise]), 1)
+        return Controls(*later, self.totals.add(jnp.concatenate([squares, others])))
+
+    def values(self, world: Environment, key: jax.Array, steps: int) -> jax.Array:
+        """Each of `CONTROLS`. One that would rest on rare events is 0, and all may be NaN."""
+        start = jnp.mean(jnp.square(world.unit_start(WorldKeys.of(key).start))) - 1
+        rate = getattr(world.drift, "rate", 0.0)
+        are_common = rate * steps >= 1
+        used = [are_common] * len(self.lags) + [are_common & ((1 - rate) * steps >= 1)]
+        used += [not world.model.gives_probabilities, True]
+        tame = [law.degrees > _LEAST_DEGREES for law in _laws(world) if isinstance(law, StudentT)]
+        values = jnp.where(jnp.array(used), jnp.append(self.totals.total, start), 0)
+        return jnp.where(jnp.array([True, *tame]).all(), values, jnp.nan)
+
+
+def _laws(world: Environment) -> list[Law]:
+    return [world.noise_law, *([world.drift.law] if isinstance(world.drift, Jumps) else [])]
