@@ -43,7 +43,9 @@ def words(key: jax.Array, rounds: ArrayLike, coordinates: ArrayLike) -> Words:
 
 def split(key: jax.Array, streams: int) -> jax.Array:
     """Independent keys. Asking for more leaves the earlier ones as they were."""
-    return as_key(words(key, _SPLIT_ROUND, np.arange(streams)))
+    # Unless the keys are stored, XLA compiles their generator anew into each of their uses.
+    pair = words(jax.lax.optimization_barrier(raw(key)), _SPLIT_ROUND, np.arange(streams))
+    return as_key(jax.lax.optimization_barrier(pair))
 
 
 def fresh_key(key: jax.Array, time: ArrayLike) -> jax.Array:
@@ -103,5 +105,5 @@ def _threefry(key_data: jax.Array, left: jax.Array, right: jax.Array) -> Words:
             left = left + right
             right = ((right << bits) | (right >> (32 - bits))) ^ left
         left = left + schedule[group % 3]
-        right = right + (schedule[(group + 1) % 3] + np.uint32(group))
+        right = right + schedule[(group + 1) % 3] + np.uint32(group)
     return left, right

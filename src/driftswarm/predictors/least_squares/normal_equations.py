@@ -57,6 +57,7 @@ def ridge_fit(sums: Doubled, ridge: Scalar) -> jax.Array:
     return fit
 
 
+@functools.partial(jax.jit, static_argnums=0)  # so that it is traced once
 def _solve(resolution: float, gram: Doubled, ridge: jax.Array, vector: Doubled) -> jax.Array:
     matrix = gram.high + ridge * jnp.eye(len(gram.high))
     solution, sound = solve_positive(matrix, vector.high)

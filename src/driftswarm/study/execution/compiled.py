@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import hashlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -52,7 +53,10 @@ class Compiled:
             if self._is_promoted:
                 advancing = advance.trace(*given, self._state, 0, 0)
             traces = (starting, advancing, finish.trace(*given, self._state))
-            self._start, self._advance, self._finish = (each.lower().compile() for each in traces)
+            lowered = [each.lower() for each in traces]
+        with ThreadPoolExecutor(len(lowered)) as pool:  # XLA compiles a program on one core
+            compiling = [pool.submit(_compiled, each, jax.enable_x64.value) for each in lowered]
+        self._start, self._advance, self._finish = (each.result() for each in compiling)
         self._form = _form(self._state)
 
     @property
@@ -95,6 +99,11 @@ class Compiled:
         leaves, structure = jax.tree.flatten(fresh)
         progress: Progress = jax.tree.unflatten(structure, map(_like, leaves, saved[1:]))
         return progress
+
+
+def _compiled(lowered: Any, is_double: bool) -> Any:
+    with jax.enable_x64(is_double):  # a setting that is local to a thread
+        return lowered.compile()
 
 
 def _form(state: Progress) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from driftswarm.backend.compiler import CACHE_BYTES, CHUNK_MULTIPLE
+from driftswarm.backend.devices import variants_for
 from driftswarm.core.errors import StudyError
 from driftswarm.core.host import free_memory
 from driftswarm.simulation.loop import Recording, Run
@@ -75,7 +76,7 @@ def plan_layout(
     # Scoring on inputs holds a prediction for each and, at worst, the model's hidden units too.
     scoring = inputs * (1 + parameters // world.features)
     swarm_bytes = ((CHUNK_MULTIPLE + 2) * parameters + scoring) * members * itemsize
-    state_bytes = _state_bytes(simulation, recording)
+    state_bytes = _state_bytes(simulation, recording, hardware.platform)
     # A chunk holds some vectors per round and predictor; up to 16 features, small matrices too.
     row_bytes = (
         max(parameters, getattr(world, "parameter_count", 0))
@@ -155,9 +156,10 @@ class ResultsSize(NamedTuple):
             )
 
 
-def _state_bytes(simulation: Simulation, recording: Recording) -> int:
+def _state_bytes(simulation: Simulation, recording: Recording, platform: str) -> int:
     leaves, structure = jax.tree.flatten(simulation)
-    return _bytes_at_start(structure, tuple(map(jax.typeof, leaves)), recording)
+    with variants_for(platform):
+        return _bytes_at_start(structure, tuple(map(jax.typeof, leaves)), recording)
 
 
 @functools.lru_cache(maxsize=64)  # it keeps the answer, where `jit` would keep the whole trace
