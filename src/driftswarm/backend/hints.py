@@ -52,6 +52,8 @@ def recomputed_if_cheap(step: Callable[..., T]) -> Callable[..., T]:
 
 def scan_rows(step: Callable[[T, Any], tuple[T, Any]], state: T, rows: Any) -> tuple[T, Any]:
     """`lax.scan`, with each row fetched once and no transposed copy of `rows` under `vmap`."""
+    if for_accelerator():  # rounds in a row share their bookkeeping and some of their reads
+        return jax.lax.scan(step, state, rows, unroll=4)
 
     def indexed(carry: tuple[jax.Array, T], _: None) -> tuple[tuple[jax.Array, T], Any]:
         index, state = carry

@@ -23,7 +23,9 @@ _MOST_SLICES = 16
 @jax.custom_jvp
 def dot_first(left: jax.Array, right: jax.Array) -> jax.Array:
     """The sum of products over the first axis. A short one is written out, so that it fuses."""
-    if len(left) > (MOST_UNROLLED if left.ndim > 1 else _MOST_UNROLLED_NUMBERS):
+    if left.ndim == right.ndim == 1 and len(left) > _MOST_UNROLLED_NUMBERS:
+        return sum_last(left * right)
+    if len(left) > MOST_UNROLLED or (for_accelerator() and left.ndim > 2):
         return (left * right).sum(0)
     total: jax.Array = functools.reduce(
         jnp.add, [left[row] * right[row] for row in range(len(left))]

@@ -35,6 +35,23 @@ def only_if(condition: jax.Array, step: Callable[[T], T], state: T) -> T:
     return later
 
 
+def compiled_if_eager(function: Callable[..., T]) -> Callable[..., T]:
+    """Decorate a pure function of a valid component and arrays, so that an eager call is quick."""
+    compiled = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(component: Component, *arguments: Any) -> T:
+        given = jax.tree.leaves(arguments)
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in given)
+        # A user's model may take flags or text beside its arrays, which `jit` would not keep.
+        are_arrays = all(
+            isinstance(leaf, jax.Array | np.ndarray | np.generic | float) for leaf in given
+        )
+        return (compiled if are_arrays and not is_traced else function)(component, *arguments)
+
+    return call
+
+
 def nan_unless(in_range: jax.Array | bool, tree: T) -> T:
     """`tree`, with NaN for every real number unless traced settings are `in_range`."""
     if in_range is True:
@@ -54,7 +71,8 @@ def working_numbers(component: C) -> C:
         array = jnp.asarray(value, float)
         return without_derivative(path, array) if spec.probability else array
 
-    return map_numbers(convert, component)
+    with jax.ensure_compile_time_eval():  # so that what is known stays known inside a caller's loop
+        return map_numbers(convert, component)
 
 
 def float_limits() -> "np.finfo[Any]":

@@ -12,7 +12,7 @@ from driftswarm.backend.hints import scan_rows
 from driftswarm.core.component import PyTree
 from driftswarm.core.derivatives import jumping
 from driftswarm.core.errors import StudyError
-from driftswarm.core.tracing import nan_unless, only_if, working_numbers
+from driftswarm.core.tracing import compiled_if_eager, nan_unless, only_if, working_numbers
 from driftswarm.core.validation import Checker, validate
 from driftswarm.models.fits import predicted
 from driftswarm.models.linear import Linear
@@ -114,11 +114,8 @@ class Learner(Predictor):
         Raises:
             StudyError: A setting is out of range, or `x` has the wrong number of features.
         """
-        in_range, model = validate(self), _task_of(state).model
-        with jax.default_matmul_precision("highest"):
-            mean = working_numbers(self).predicted(state.own, model, state.task.as_input(x))
-        mean = mean if self.continuous else jumping(type(self).__name__, mean, state.own)
-        return nan_unless(in_range, mean)
+        in_range, task = validate(self), _task_of(state)
+        return nan_unless(in_range, _predicted(self, state, task.as_input(x)))
 
     def init_for(self, key: jax.Array, task: Task) -> PyTree:
         """Make the first state from a key and the whole task.
@@ -195,9 +192,21 @@ def _update(
         return own(state, *given, **named)
     row, task = dict(zip("xy", given, strict=False), **named), _task_of(state)
     in_range, seen = validate(learner), task.observation(**row)
+    return LearnerState(nan_unless(in_range, _learned(learner, state, seen.x, seen.y)), task)
+
+
+@compiled_if_eager
+def _predicted(learner: Learner, state: LearnerState, x: jax.Array) -> jax.Array:
     with jax.default_matmul_precision("highest"):
-        later = learn_screened(working_numbers(learner), state.own, seen, task.clean)
-    return LearnerState(nan_unless(in_range, later), task)
+        mean = working_numbers(learner).predicted(state.own, state.task.model, x)
+    return mean if learner.continuous else jumping(type(learner).__name__, mean, state.own)
+
+
+@compiled_if_eager
+def _learned(learner: Learner, state: LearnerState, x: jax.Array, y: jax.Array) -> PyTree:
+    seen = Observation(x, y, state.task.model, state.task.loss)
+    with jax.default_matmul_precision("highest"):
+        return learn_screened(working_numbers(learner), state.own, seen, state.task.clean)
 
 
 def _task_of(state: PyTree) -> Task:

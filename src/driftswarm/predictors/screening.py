@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.reductions import sum_last
 from driftswarm.core.component import PyTree
 from driftswarm.core.tracing import is_real, only_if
 from driftswarm.models.losses import shaped_like
@@ -96,7 +97,8 @@ def screened(
 
 
 def _all_sound(tree: PyTree) -> jax.Array:
-    return jnp.stack([_is_sound(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+    bad = (sum_last(jnp.where(_is_sound(leaf), 0.0, 1.0).ravel()) for leaf in jax.tree.leaves(tree))
+    return jnp.asarray(sum(bad) == 0)  # a sum vectorises, where `all` does not
 
 
 def _is_sound(leaf: Any) -> jax.Array:

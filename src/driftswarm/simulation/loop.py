@@ -188,6 +188,18 @@ class Run:
         return rows | ({"x": rounds.x, "y": rounds.y} if "data" in self.recording.extras else {})
 
 
+def scoring_size(simulation: Simulation) -> int:
+    """Scoring on inputs holds a prediction for each and, at worst, the model's hidden units too."""
+    units = simulation.parameter_count // simulation.environment.features
+    return simulation.evaluation_inputs * (1 + units)
+
+
+def round_bytes(simulation: Simulation) -> int:
+    """Roughly what one run's rounds work on, which is best kept in a cache."""
+    member = (CHUNK_MULTIPLE + 2) * simulation.parameter_count + scoring_size(simulation)
+    return member * simulation.member_count * jax.dtypes.canonicalize_dtype(float).itemsize
+
+
 def _merged(records: Any) -> Rows:
     merged: Rows = {}
     for rows in records:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from driftswarm.backend.batches import in_cache
 from driftswarm.backend.meshes import on_any_mesh, varying_like
 from driftswarm.core import draws
 from driftswarm.core.component import Choice, Count
@@ -17,7 +18,7 @@ from driftswarm.core.derivatives import jumping
 from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.tracing import nan_unless, working_numbers
 from driftswarm.core.validation import Checker, check_field, validate
-from driftswarm.simulation.loop import Recording, Run
+from driftswarm.simulation.loop import Recording, Run, round_bytes
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import Trajectory
 
@@ -134,9 +135,12 @@ def check_run(simulation: Simulation, steps: int) -> jax.Array | bool:
 @functools.partial(jax.jit, static_argnames="recording")
 def play(simulation: Simulation, key: jax.Array, recording: Recording) -> Trajectory:
     """`simulate` with no checks, for a simulation of working numbers."""
-    run = Run(simulation, key, recording)
-    start = varying_like(run.start(), (simulation, key))
-    return run.trajectory(run.play(start))
+
+    def whole(simulation: Simulation, key: jax.Array) -> Trajectory:
+        run = Run(simulation, key, recording)
+        return run.trajectory(run.play(varying_like(run.start(), (simulation, key))))
+
+    return in_cache(whole, round_bytes(simulation), simulation, key)
 
 
 def run_key(seed: int, run: int | jax.Array) -> jax.Array:

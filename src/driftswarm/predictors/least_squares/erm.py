@@ -33,11 +33,10 @@ class _ERMPlayer(ConditioningPlayer):
         # A factor over all the rounds would dwarf a small system, so that takes them in parts.
         parts = length // math.gcd(length, MOST_ELIMINATED) if features <= MOST_ELIMINATED else 1
         x, y = rounds.x.reshape(parts, -1, features), rounds.y.reshape(parts, -1)
-        terms = jax.vmap(_terms)(x[:-1], y[:-1])
-        earlier = jnp.cumsum(jnp.pad(terms, ((1, 0), (0, 0), (0, 0))), 0)
-        fits, sound = jax.vmap(_fits)(
-            matrix[None] + earlier[:, :-1], vector[None] + earlier[:, -1], x, y
-        )
+        systems = jnp.vstack([matrix, vector])[None]
+        if parts > 1:
+            systems = jnp.cumsum(jnp.concatenate([systems, jax.vmap(_terms)(x[:-1], y[:-1])]), 0)
+        fits, sound = jax.vmap(_fits)(systems[:, :-1], systems[:, -1], x, y)
         found = self._summed(state, rounds), fits.reshape(length, features)
         return found, sound.all() & self._remembers_all
 

@@ -1,6 +1,6 @@
 """The swarm in a loop of your own, with every member and rule in view."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from driftswarm.core import draws
 from driftswarm.core.component import Component, PyTree, Unused, named_parts, part
 from driftswarm.core.derivatives import jumping
 from driftswarm.core.errors import StudyError
-from driftswarm.core.tracing import nan_unless, only_if, working_numbers
+from driftswarm.core.tracing import compiled_if_eager, nan_unless, only_if, working_numbers
 from driftswarm.core.validation import Checker, validate
 from driftswarm.models.fits import members_of, predicted, simplified
 from driftswarm.models.linear import Linear
@@ -130,13 +130,20 @@ class Ensemble(Component):
         Raises:
             StudyError: There is neither a learner nor a `base`.
         """
-        swarm, working, in_range = self._checked(len(state.offsets))
-        x, fit = self.model.as_input(x, len(state.offsets)), working._base(swarm, state, base)
+        in_range = self._in_range(len(state.offsets))
+        return nan_unless(
+            in_range, self._forecast(state, self.model.as_input(x, len(state.offsets)), base)
+        )
+
+    @compiled_if_eager
+    def _forecast(self, state: EnsembleState, x: PyTree, base: PyTree) -> Forecast:
+        swarm, working = self._working()
+        fit = working._base(swarm, state, base)
         with jax.default_matmul_precision("highest"):
             members = swarm.predictions(state, working.model, fit, x)
         forecasts = swarm.forecasts(state, members).items()
         synthesis = {name: self._guarded(state, base, each, name) for name, each in forecasts}
-        return nan_unless(in_range, Forecast(self._guarded(state, base, members), synthesis))
+        return Forecast(self._guarded(state, base, members), synthesis)
 
     def update(
         self,
@@ -164,9 +171,17 @@ class Ensemble(Component):
         Raises:
             StudyError: There is neither a learner nor a `base`.
         """
-        swarm, working, in_range = self._checked(len(state.offsets))
-        x, fit = self.model.as_input(x, len(state.offsets)), working._base(swarm, state, base)
+        in_range, x = self._in_range(len(state.offsets)), self.model.as_input(x, len(state.offsets))
         y = jnp.asarray(y, float if self.loss.elementwise else None)
+        state = self._updated(state, x, y, base, increments)
+        return state._replace(offsets=nan_unless(in_range, state.offsets))
+
+    @compiled_if_eager
+    def _updated(
+        self, state: EnsembleState, x: PyTree, y: jax.Array, base: PyTree, increments: Any
+    ) -> EnsembleState:
+        swarm, working = self._working()
+        fit = working._base(swarm, state, base)
         seen = Observation(x, y, working.model, working.loss)
         seen, kept = screened(seen, lambda x: predicted(seen.model, fit, x))
 
@@ -176,10 +191,7 @@ class Ensemble(Component):
 
         with jax.default_matmul_precision("highest"):
             state = only_if(kept.any(), learn, state)
-        return state._replace(
-            offsets=nan_unless(in_range, state.offsets),
-            skipped=state.skipped + jnp.sum(~kept, dtype=jnp.int32),
-        )
+        return state._replace(skipped=state.skipped + jnp.sum(~kept, dtype=jnp.int32))
 
     def members(self, state: EnsembleState, *, base: PyTree = None) -> PyTree:
         """Give every member's parameters.
@@ -230,11 +242,17 @@ class Ensemble(Component):
 
     def _checked(self, coefficients: int) -> tuple[Swarm, "Ensemble", jax.Array | bool]:
         """The swarm and all the settings in working numbers; whether those traced are in range."""
+        in_range = self._in_range(coefficients)
+        return *self._working(), in_range
+
+    def _in_range(self, coefficients: int) -> jax.Array | bool:
         checker, in_range = Checker(), validate(self)
         self.swarm.check_size(checker.at("swarm"), coefficients)
+        return in_range & checker.in_range
+
+    def _working(self) -> tuple[Swarm, "Ensemble"]:
         working = working_numbers(self)
-        swarm = ItemisedSwarm.of(working.learner, working.swarm, working.synthesis)
-        return swarm, working, in_range & checker.in_range
+        return ItemisedSwarm.of(working.learner, working.swarm, working.synthesis), working
 
     def _guarded(
         self, state: EnsembleState, base: PyTree, outputs: PyTree, rule: str | None = None

@@ -10,6 +10,7 @@ No address involves the swarm's size: a small swarm is an exact prefix of a larg
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -53,14 +54,9 @@ class Increments:
         key: jax.Array, rate: Scalar, law: Law, mutants: int, coefficients: int
     ) -> "Increments":
         """Prepare for `rate` mutations per mutant and round, on average."""
-        # The barrier stops constant folding, which rounds differently and could move a hit.
-        single = materialised(jax.lax.stop_gradient(jnp.float32(rate)))
-        chance = jnp.where(single >= coefficients, 1, single / coefficients)
-        cells = TILE_ROUNDS * _TILE_MUTANTS * _tile_coefficients(coefficients)
-        hits = -cells * jnp.log1p(-jnp.where(chance < DENSE_ABOVE, chance, 0))
-        return Increments(
-            draws.split(key, 4), law, mutants, coefficients, chance, _poisson_survival(hits)
-        )
+        with jax.ensure_compile_time_eval():  # or a caller's scan would find them in every round
+            chance, survival = _odds(rate, coefficients)
+        return Increments(draws.split(key, 4), law, mutants, coefficients, chance, survival)
 
     def first(self) -> jax.Array:
         """The increments of round 0."""
@@ -134,7 +130,7 @@ class Increments:
         ]
         return jnp.pad(mutants, ((0, 0), (0, 0), (1, 0)))
 
-    def marked(self, marks: jax.Array, start: jax.Array, row: int) -> jax.Array:
+    def marked(self, marks: jax.Array, start: jax.Array, row: jax.Array) -> jax.Array:
         """The increments that follow round `start`, which is this `row` of the period of `marks`."""
         width = _tile_coefficients(self.coefficients)
         words = jnp.repeat(marks, width, 0)[: self.coefficients]
@@ -239,6 +235,16 @@ def _shape_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
 def _tile_coefficients(coefficients: int) -> int:
     return min(_MOST_TILE_COEFFICIENTS, 1 << (coefficients - 1).bit_length())
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _odds(rate: Scalar, coefficients: int) -> tuple[jax.Array, jax.Array]:
+    # The barrier stops constant folding, which rounds differently and could move a hit.
+    single = materialised(jax.lax.stop_gradient(jnp.float32(rate)))
+    chance = jnp.where(single >= coefficients, 1, single / coefficients)
+    cells = TILE_ROUNDS * _TILE_MUTANTS * _tile_coefficients(coefficients)
+    hits = -cells * jnp.log1p(-jnp.where(chance < DENSE_ABOVE, chance, 0))
+    return chance, _poisson_survival(hits)
 
 
 def _poisson_survival(mean: jax.Array) -> jax.Array:

@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from driftswarm.backend.devices import by_device
 from driftswarm.backend.hints import after, materialised, recomputed_if_cheap, take_row
@@ -93,20 +93,20 @@ class SwarmPlayer(Player):
         periods = len(given[1].y) // TILE_ROUNDS
 
         def play_tile(state: EnsembleState, tile: Any) -> tuple[EnsembleState, Rows]:
-            found = []
-            for place in range(TILE_ROUNDS):
-                row = jax.tree.map(itemgetter(place), tile[1])
-                found.append(self._commit(state, *row))
-                state = self._stepped(
-                    state, row, self.increments.marked(tile[0], state.round, place)
-                )
-            return state, jax.tree.map(lambda *leaves: jnp.stack(leaves), *found)
+            def play_round(state: EnsembleState, row: Any) -> tuple[EnsembleState, Rows]:
+                increments = self.increments.marked(tile[0], state.round, row[0])
+                return self._stepped(state, row[1], increments), self._commit(state, *row[1])
+
+            places = np.arange(TILE_ROUNDS, dtype=np.uint32)
+            return jax.lax.scan(play_round, state, (places, tile[1]), unroll=True)
 
         tiled = jax.tree.map(
             lambda leaf: leaf.reshape(periods, TILE_ROUNDS, *leaf.shape[1:]), given
         )
         tiles = self.increments.marks(state.round, periods), tiled
-        return jax.lax.scan(play_tile, state, tiles, unroll=2 - periods % 2)
+        return jax.lax.scan(
+            jax.checkpoint(play_tile, prevent_cse=False), state, tiles, unroll=2 - periods % 2
+        )
 
     def _stepped(self, state: EnsembleState, row: _Given, increments: jax.Array) -> Any:
         return self.predictor.step(state, self.seen(row[1]), row[0], increments)

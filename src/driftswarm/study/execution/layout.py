@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 
 import jax
 
-from driftswarm.backend.compiler import CACHE_BYTES, CHUNK_MULTIPLE
+from driftswarm.backend.batches import evenly
+from driftswarm.backend.compiler import CACHE_BYTES
 from driftswarm.backend.devices import variants_for
 from driftswarm.core.errors import StudyError
 from driftswarm.core.host import free_memory
-from driftswarm.simulation.loop import Recording, Run
+from driftswarm.simulation.loop import Recording, Run, round_bytes, scoring_size
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.worlds.controls import CONTROLS
 
 # Tables are keyed by whether the device is a CPU.
 _SWARM_BYTES = {True: CACHE_BYTES, False: 2**30}
 _WORK_PER_CALL = {True: 2 * 10**8, False: 2 * 10**11}  # a fraction of a second
+# However few its runs, an accelerator launches some kernels for each predictor and round, which
+# takes as long as this much work.
+_LAUNCH_WORK = {True: 0, False: 5 * 10**6}
 _MOST_GROUPS = 256
 _BATCH_BYTES = 2**28  # on a CPU, where more gains nothing
 _WORK_PER_PREDICTOR = 50
@@ -73,9 +77,7 @@ def plan_layout(
     on_cpu, itemsize = hardware.platform == "cpu", jax.dtypes.canonicalize_dtype(float).itemsize
     parameters, members = simulation.parameter_count, simulation.member_count
     world, inputs = simulation.environment, simulation.evaluation_inputs
-    # Scoring on inputs holds a prediction for each and, at worst, the model's hidden units too.
-    scoring = inputs * (1 + parameters // world.features)
-    swarm_bytes = ((CHUNK_MULTIPLE + 2) * parameters + scoring) * members * itemsize
+    swarm_bytes, scoring = round_bytes(simulation), scoring_size(simulation)
     state_bytes = _state_bytes(simulation, recording, hardware.platform)
     # A chunk holds some vectors per round and predictor; up to 16 features, small matrices too.
     row_bytes = (
@@ -107,21 +109,17 @@ def plan_layout(
     most = min(fitting // sharing, math.ceil(runs / sharers))
     most = min(most, _BATCH_BYTES // run_bytes) if on_cpu else most
     width = evenly(runs, min(most, _SWARM_BYTES[on_cpu] // swarm_bytes))
+    paid = width * round_work + _LAUNCH_WORK[on_cpu] * len(simulation.deployable)
     # Narrow groups share a batch, since each call from Python costs about a millisecond.
-    worthwhile = _WORK_PER_CALL[on_cpu] // (width * recording.steps * round_work)
+    worthwhile = _WORK_PER_CALL[on_cpu] // (recording.steps * paid)
     groups = math.ceil(runs / width)
     few = groups * subgrids // (4 * lanes)
     batches = math.ceil(groups / max(1, min(worthwhile, most // width, few, _MOST_GROUPS)))
     groups = math.ceil(groups / (sharers * math.ceil(batches / sharers)))  # equally many for each
-    chunks = math.ceil(_WORK_PER_CALL[on_cpu] / (width * recording.chunk * round_work))
+    chunks = math.ceil(_WORK_PER_CALL[on_cpu] / (recording.chunk * paid))
     batch = width * groups
     work = batch * recording.steps * round_work
     return Layout(width, groups, chunks, workers, batch * run_bytes, work)
-
-
-def evenly(total: int, most: int) -> int:
-    """The size, of 1 to `most`, that cuts `total` into the fewest pieces with least padding."""
-    return math.ceil(total / math.ceil(total / max(1, most)))
 
 
 class ResultsSize(NamedTuple):

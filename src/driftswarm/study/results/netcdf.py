@@ -24,7 +24,8 @@ def encoded(results: xr.Dataset) -> bytes:
 
 def _needed(results: xr.Dataset) -> set[str]:
     has_swarm = "best_member" in results.indexes.get("predictor", ())
-    return {name for name in VARIABLES if has_swarm or not name.startswith(("win_", "mutation_"))}
+    absent = ("controls",) if has_swarm else ("controls", "win_", "mutation_")
+    return {name for name in VARIABLES if not name.startswith(absent)}
 
 
 def decoded(content: bytes, file: Path) -> xr.Dataset:

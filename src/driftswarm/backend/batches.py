@@ -1,0 +1,61 @@
+"""A caller's `vmap`, cut into groups that fit a core's cache."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.backend.compiler import CACHE_BYTES, FUSES_LOOPS
+from driftswarm.backend.devices import by_device
+from driftswarm.backend.shortcuts import shortcut
+
+T = TypeVar("T")
+
+
+def evenly(total: int, most: int) -> int:
+    """The size, of 1 to `most`, that cuts `total` into the fewest pieces with least padding."""
+    return math.ceil(total / math.ceil(total / max(1, most)))
+
+
+def in_cache(function: Callable[[Any, jax.Array], T], size: int, given: Any, key: jax.Array) -> T:
+    """`function(given, key)`, which works on `size` bytes. A CPU takes many keys in groups."""
+    if not FUSES_LOOPS:  # then every operation costs a call, so the widest batch is the best
+        return by_device(function, function, given, key)
+    function = jax.jit(function)  # so that it is traced once
+    grouped = jax.custom_batching.custom_vmap(function)
+
+    @grouped.def_vmap
+    def in_groups(count: int, batched: Any, *arguments: Any) -> tuple[Any, Any]:
+        leaves, structure = jax.tree.flatten(arguments)
+        own = {n: leaves[n] for n, is_own in enumerate(jax.tree.leaves(batched)) if is_own}
+
+        def one(own: dict[int, jax.Array]) -> T:
+            filled = [own.get(n, leaf) for n, leaf in enumerate(leaves)]
+            return function(*jax.tree.unflatten(structure, filled))
+
+        # The batch may be sharded, so every device has a share of each group.
+        devices = jax.device_count("cpu")
+        width = devices * evenly(math.ceil(count / devices) or 1, CACHE_BYTES // size)
+        if width >= count or not batched[1]:  # with one key, the batch shares its draws
+            found = jax.vmap(one, axis_size=count)(own)
+        else:
+            groups = jax.tree.map(functools.partial(_cut, width), own)
+            found = jax.tree.map(
+                functools.partial(_joined, count), jax.lax.map(jax.vmap(one), groups)
+            )
+        return found, jax.tree.map(lambda _: True, found)
+
+    return by_device(shortcut(grouped, function), function, given, key)
+
+
+def _cut(width: int, rows: jax.Array) -> jax.Array:
+    padded = jnp.concatenate([rows, rows[: -len(rows) % width]])
+    return jnp.swapaxes(padded.reshape(width, len(padded) // width, *rows.shape[1:]), 0, 1)
+
+
+def _joined(count: int, groups: jax.Array) -> jax.Array:
+    rows = jnp.swapaxes(groups, 0, 1).reshape(math.prod(groups.shape[:2]), *groups.shape[2:])
+    return rows[:count]
