@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -101,10 +103,15 @@ def save_figure(figure: Figure, name: str, files: dict[str, bytes]) -> str:
     return base64.b64encode(files[f"{name}.png"]).decode()
 
 
-def as_csv(table: pd.DataFrame) -> bytes:
+def as_csv(table: pd.DataFrame, is_long: bool = False) -> bytes:
     """The table, with an apostrophe before any text that a spreadsheet would run as a formula."""
     formula, buffer = (r"^(\s*[=+\-@])", r"'\1"), io.BytesIO()
     text = table.select_dtypes(exclude=["number", "bool"]).replace(*formula, regex=True)
     header = [re.sub(*formula, name) for name in table.columns]
-    table.assign(**dict(text)).to_csv(buffer, header=header, index=False, lineterminator="\n")
+    table = table.assign(**dict(text))
+    table[: 0 if is_long else None].to_csv(buffer, header=header, index=False, lineterminator="\n")
+    if is_long:  # Arrow writes rows ten times as fast. It quotes all text, and writes 1.0 as 1.
+        spelt = table.assign(**dict(table.select_dtypes(exclude="number").astype("string")))
+        rows = pa.Table.from_pandas(spelt, preserve_index=False)
+        csv.write_csv(rows, buffer, csv.WriteOptions(include_header=False))
     return buffer.getvalue()

@@ -18,7 +18,10 @@ FILE_NAMES = [TABLE, PREDICTIONS, PAGE, *(f"{name}.{form}" for name in _CHARTS f
 
 def render(replay: Replay) -> dict[str, bytes]:
     """Each file's name and content."""
-    files, figures = {TABLE: as_csv(replay.summary), PREDICTIONS: as_csv(replay.predictions)}, []
+    files, figures = (
+        {TABLE: as_csv(replay.summary), PREDICTIONS: as_csv(replay.predictions, is_long=True)},
+        [],
+    )
     for name, (caption, draw) in _CHARTS.items():
         figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
         draw(replay, figure.add_subplot())

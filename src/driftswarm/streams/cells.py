@@ -26,13 +26,13 @@ class Column:
         self.in_doubt: str | None = None
         """A cell that is a number under either mark, but not the same one."""
         self._codes = as_text(pd.Series(list(codes), dtype=object))
-        self._largest_bare = 0.0
+        self._coded, self._largest_bare = np.fmax(*_numbers(self._codes)[0]), 0.0
         self._chunks: list[Floats] = []
         self._first_unread: dict[str, tuple[int, str]] = {}
 
     def extend(self, cells: "pd.Series[Any]") -> None:
         """Read the next rows."""
-        codes = np.fmax(*_numbers(self._codes)[0])
+        codes = self._coded
         if cells.dtype.kind in "biuf":
             values = cells.to_numpy(np.float64, na_value=np.nan)
             codes = codes.astype(np.float32) if cells.dtype.name.lower() == "float32" else codes
@@ -110,7 +110,11 @@ def _numbers(text: "pd.Series[Any]") -> tuple[Floats, set[str]]:
     for values, mark, other in zip(found, _MARKS, _MARKS[::-1], strict=True):
         plain = rf"(?:[0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?"
         grouped = rf"[1-9][0-9]{{0,2}}(?:[{other}{_SPACES}][0-9]{{3}})+(?:[{mark}][0-9]*)?"
-        read = text.str.fullmatch(f"[+-]?(?:{plain}|{grouped})").to_numpy(bool)
-        digits = text[read].str.replace(f"[{other}{_SPACES}]", "", regex=True)
-        values[read] = digits.str.replace(mark, ".").to_numpy(object).astype(np.float64)
+        is_plain, is_grouped = (
+            text.str.fullmatch(f"[+-]?{form}").to_numpy(bool) for form in (plain, grouped)
+        )
+        ungrouped = text[is_grouped].str.replace(f"[{other}{_SPACES}]", "", regex=True)
+        for read, digits in ((is_plain, text[is_plain]), (is_grouped, ungrouped)):
+            pointed = digits if mark == "." else digits.str.replace(mark, ".")
+            values[read] = pointed.astype("float64[pyarrow]").to_numpy(np.float64)
     return found, signs

@@ -124,8 +124,9 @@ class DataFile:
 
     def _holds_rows(self, cells: "pd.Series[str]", width: int) -> "pd.Series[bool]":
         """A stray quote makes one cell of all the rows up to the next quote."""
-        lines, separators = (cells.str.count(f"[{each}]") for each in ("\n", self.separator))
-        return (lines > 0) & (separators >= lines * (width - 1))
+        broken = cells[cells.str.contains("\n", regex=False)]
+        lines, separators = (broken.str.count(f"[{each}]") for each in ("\n", self.separator))
+        return (separators >= lines * (width - 1)).reindex(cells.index, fill_value=False)
 
     def _header(self, file: IO[str]) -> list[str]:
         """The names, leaving `file` at the first row. A title may hold the target's name too."""

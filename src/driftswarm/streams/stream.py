@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from driftswarm.core.errors import StudyError, bad_value, suggest
+from driftswarm.core.host import usable_cores
 from driftswarm.core.means import Floats
 from driftswarm.streams import screening
 from driftswarm.streams.cells import Column, decimal_mark
@@ -167,8 +169,14 @@ def _read_table(chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile
             chunk = screening.without_footnotes(chunk, roles[0][0])
         rows += len(chunk)
         tails = [*tails[-1:], chunk.tail(screening.SUMMARY_ROWS)]
-        for place, column in columns.items():
-            column.extend(chunk.iloc[:, place])
+        with ThreadPoolExecutor(
+            usable_cores()
+        ) as pool:  # Arrow's work on text frees the interpreter
+            list(
+                pool.map(
+                    Column.extend, columns.values(), [chunk.iloc[:, place] for place in columns]
+                )
+            )
         for place, parts in labels.items():
             parts.append(chunk.iloc[:, place].copy())
     if not rows:

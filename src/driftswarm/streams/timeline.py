@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftswarm.backend.compiler import cpu_options
+from driftswarm.backend.devices import variants_for
 from driftswarm.core.component import PyTree
 from driftswarm.core.means import Floats
 from driftswarm.core.tables import holds_users_code
@@ -26,6 +27,7 @@ from driftswarm.worlds.world import Round
 
 Places: TypeAlias = NDArray[np.intp]
 CHUNK = 512  # rows in one call; fixed, so that a row's result does not depend on later rows
+_MOST_PROGRAMS = 64
 
 
 class _Scheduled(Delayed):
@@ -72,12 +74,19 @@ class Online:
 
     def _play(self, rounds: Round) -> Any:
         if self._state is None:
-            with traced_afresh() if self._is_users else contextlib.nullcontext():
-                self._state = _compiled(_start)(self._predictor, rounds)
-                self._program = (
-                    _compiled(_advance).lower(self._predictor, self._state, rounds).compile()
-                )
-        self._state, predictions = self._program(self._predictor, self._state, rounds)
+            # As constants, our own settings let the compiler take their work out of the loop.
+            numbers, structure = jax.tree.flatten(self._predictor)
+            self._given, own = (
+                (self._predictor, ()) if self._is_users else (None, (structure, *numbers))
+            )
+            with (
+                variants_for("cpu"),
+                traced_afresh() if self._is_users else contextlib.nullcontext(),
+            ):
+                self._state = _compiled(_start, *own)(self._given, rounds)
+                advance = _compiled(_advance, *own).lower(self._given, self._state, rounds)
+                self._program = advance.compile()
+        self._state, predictions = self._program(self._given, self._state, rounds)
         return predictions
 
 
@@ -100,9 +109,14 @@ def _advance(predictor: Predictor, state: PyTree, rounds: Round) -> tuple[PyTree
     return states[""], rows["predictions"][""]
 
 
-@functools.cache
-def _compiled(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, compiler_options=cpu_options())
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _compiled(function: Callable[..., Any], structure: Any = None, *numbers: float) -> Any:
+    """`function` of a predictor, which may be given once and for all as a flattened pytree."""
+
+    def call(predictor: Predictor | None, *rest: Any) -> Any:
+        return function(predictor or jax.tree.unflatten(structure, numbers), *rest)
+
+    return jax.jit(call, compiler_options=cpu_options())
 
 
 @contextlib.contextmanager
