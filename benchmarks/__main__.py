@@ -14,7 +14,7 @@ from benchmarks.timing import Timing, check, time_all
 from benchmarks.workload import FILL, Workload
 
 OURS, PLAIN, NUMBA = "driftswarm", "plain JAX", "Numba"
-MOST_COMPILE_SECONDS = 10
+MOST_COMPILE_SECONDS = 2.3  # half of what version 0.1 takes on the machine of docs/performance.md
 ON_CPU = jax.default_backend() == "cpu"
 CASES = {
     "workload": Workload(runs=512 * FILL),
@@ -37,11 +37,12 @@ OTHER_CASES = {
 
 def speed_targets(case: str) -> dict[str, float]:
     """The least ratio to each rival's speed."""
-    if case != "workload":
-        return {PLAIN: 1} if ON_CPU else {}
     if not ON_CPU:
-        return {PLAIN: 3}
-    return {NUMBA: 1.5, PLAIN: 10} if jax.__version_info__ >= (0, 11) else {NUMBA: 1}
+        return {PLAIN: 3} if case == "workload" else {}
+    if jax.__version_info__ < (0, 12):
+        return {NUMBA: 1, PLAIN: 1} if case == "workload" else {PLAIN: 1}
+    targets = {"workload": {NUMBA: 2.5, PLAIN: 10}, "dense": {NUMBA: 1.5}, "features": {NUMBA: 1.5}}
+    return {PLAIN: 1} | targets.get(case, {})
 
 
 def run_case(case: str, repeats: int) -> list[bool]:
@@ -93,7 +94,7 @@ def workload_checks(workload: Workload, timing: Timing) -> list[bool]:
     claim = f"runs differ from a CPU's by {np.median(gaps):.1e} typically, {gaps.max():.1e} at most"
     return [
         check(
-            billions >= 10, f"{billions:.1f} billion member-steps a second; target 10 on an H100"
+            billions >= 30, f"{billions:.1f} billion member-steps a second; target 30 on an H100"
         ),
         check(np.quantile(gaps, 0.95) < agreement.MOST_DEVICE_GAP, claim),
     ]

@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
+import jax
 import typer
 
 from driftswarm.core.errors import StudyError
@@ -48,6 +49,8 @@ def run(
     from driftswarm.report.terminal import print_summary
 
     chosen = int(devices) if devices and devices.isdecimal() else devices
+    if scheduler:  # the workers compute, and one on this host may need its accelerator
+        jax.config.update("jax_platforms", "cpu")
     cache_compiled_code()
     if dry_run:
         typer.echo(str(running.dry_run(settings, devices=chosen, scheduler=scheduler)))

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv
 import xarray as xr
 from matplotlib.figure import Figure
+from pyarrow import csv
 
 from driftswarm.report import plot, wording
 from driftswarm.report.style import FIGURE_SIZE

@@ -1,11 +1,12 @@
 """Blocks on a Dask cluster that the user started."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from driftswarm.core.errors import StudyError, bad_value
@@ -25,6 +26,8 @@ _FIRST_WORKER_SECONDS = 60
 _ASK_AGAIN_SECONDS = 0.2
 _RECOUNT_SECONDS = 5
 _ABANDONED_SECONDS = 600
+_MOST_BYTES_SENT = 2**20
+_FETCHED_BYTES_PER_SECOND = 1e6  # for each block, to store a larger state now and then
 _SAME_INSTALL = "Install the same versions of driftswarm and JAX on every host."
 
 
@@ -42,7 +45,9 @@ def joined(scheduler: Any, devices: str | int | None) -> Iterator["Cluster"]:
         raise bad_value("scheduler", scheduler, "is not an address or a distributed.Client.")
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", "Sending large graph")  # a block's state, by design
+        warnings.filterwarnings(
+            "ignore", "Sending large graph"
+        )  # a stored state, which is sent once
         try:
             client: Any = scheduler
             if isinstance(scheduler, str):
@@ -122,12 +127,39 @@ class Cluster(Workers):
     @contextlib.contextmanager
     def pool(self, limit: int) -> Iterator[Submit]:
         executor, wanted = self.client.get_executor(pure=False), versions()
-        try:
-            yield lambda *request: executor.submit(
-                _play_slice, _Slice(*request), wanted, self.devices
+
+        def submit(block: Block, state: BlockState, seconds: float) -> Future[BlockState]:
+            kept = state.batch if isinstance(state.batch, _Kept) else None
+            request = _Slice(block, None if kept else state, seconds)
+            whole = self.client.submit(
+                _play_slice, request, kept and kept.whole, wanted, self.devices, pure=False
             )
+            since, answer = kept.since if kept else time.monotonic(), Future[BlockState]()
+
+            def hear(summary: Future[tuple[BlockState, int]]) -> None:
+                try:
+                    later, size = summary.result()
+                    batch: Any = _Kept(whole, size, since) if size else later.batch
+                    answer.set_result(later._replace(batch=batch))
+                except BaseException as error:  # which the study's own thread raises
+                    answer.set_exception(error)
+
+            executor.submit(_summary, whole, _MOST_BYTES_SENT).add_done_callback(hear)
+            return answer
+
+        try:
+            yield submit
         finally:
             executor.shutdown(wait=False)
+
+    def storable(self, state: BlockState) -> BlockState | None:
+        if not isinstance(kept := state.batch, _Kept):
+            return state
+        if time.monotonic() < kept.since + kept.size / _FETCHED_BYTES_PER_SECOND:
+            return None
+        fetched: BlockState = kept.whole.result()
+        kept.since = time.monotonic()
+        return fetched
 
     def slots(self) -> int:
         if time.monotonic() > self._counted + _RECOUNT_SECONDS:  # workers come and go
@@ -142,10 +174,21 @@ class Cluster(Workers):
         return max(self._slots, 1)
 
 
+@dataclasses.dataclass
+class _Kept:
+    """Stands for a large batch, which stays on its worker."""
+
+    whole: Any
+    """Dask's future of the block's state."""
+    size: int
+    since: float
+    """When the study last had a copy."""
+
+
 class _Slice:
     """Opaque to Dask, which would look through tuples for tasks."""
 
-    def __init__(self, block: Block, state: BlockState, seconds: float) -> None:
+    def __init__(self, block: Block, state: BlockState | None, seconds: float) -> None:
         self.block, self.state, self.seconds = block, state, seconds
 
 
@@ -167,6 +210,16 @@ def _offer(wanted: dict[str, str], devices: str | int | None, dask_worker: Any) 
     return own._replace(memory=memory // threads, sharing=1, slots=threads, lanes=lanes)
 
 
-def _play_slice(request: _Slice, wanted: dict[str, str], devices: str | int | None) -> BlockState:
+def _play_slice(
+    request: _Slice, kept: BlockState, wanted: dict[str, str], devices: str | int | None
+) -> BlockState:
     _check_versions(wanted)  # a worker may have joined since the study began
-    return play_slice(request.block, request.state, request.seconds, choose_devices(devices))
+    return play_slice(
+        request.block, request.state or kept, request.seconds, choose_devices(devices)
+    )
+
+
+def _summary(state: BlockState, most_bytes: int) -> tuple[BlockState, int]:
+    """The state, and 0; or if its batch is large, the rest of it and that size."""
+    size = sum(each.nbytes for each in state.batch)
+    return (state._replace(batch=()), size) if size > most_bytes else (state, 0)

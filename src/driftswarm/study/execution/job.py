@@ -254,7 +254,8 @@ class Job:
                     task = running.pop(future)
                     before, task.state = task.state, future.result()
                     done += task.block.rounds(task.state) - task.block.rounds(before)
+                    stored = checkpoints and self.workers.storable(task.state)
                     go_on(task)
-                    if checkpoints:
-                        checkpoints.save(task.subgrid, task.block.runs, task.state)
+                    if checkpoints and stored:
+                        checkpoints.save(task.subgrid, task.block.runs, stored)
                 played(done, total)

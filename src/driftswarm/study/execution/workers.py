@@ -38,6 +38,10 @@ class Workers(abc.ABC):
         """How many slices could run at this moment."""
         return self.hardware.slots
 
+    def storable(self, state: BlockState) -> BlockState | None:
+        """What a slice gave, in full; or None if it is too soon to fetch that again."""
+        return state
+
 
 class LocalWorkers(Workers):
     """Threads that send blocks to this machine's cores or accelerators."""
