@@ -170,7 +170,7 @@ class Run:
             progress.kept, times[0], self._kept(rows, rounds, regret, excess)
         )
         controls = progress.controls and progress.controls.including(
-            self.world, self.key, times, rounds.changed, played
+            self.world, self.key, times, progress.world.truth, rounds, played
         )
         return Progress(world, states, tally, kept, controls)
 

@@ -1,7 +1,6 @@
 """Control variates: numbers of a run's world alone, which explain regret and have a mean of 0.
 
-They are made of the world's draws at unit scale, so no scale can round their means away. None
-depends on a predictor, so they serve any.
+None depends on a predictor, so they serve any. All are in units of the draws that make them.
 """
 
 from typing import NamedTuple
@@ -12,13 +11,16 @@ import numpy as np
 
 from driftswarm.backend.sequences import discounted_squares
 from driftswarm.core.sums import RunningSum
+from driftswarm.core.tracing import safe_divide
 from driftswarm.worlds.drift import Jumps, NoDrift, PoissonDrift, RenewalDrift
 from driftswarm.worlds.environment import Environment, WorldKeys
 from driftswarm.worlds.laws import Gaussian, Laplace, Law, StudentT, UniformLaw
-from driftswarm.worlds.world import World
+from driftswarm.worlds.world import Round, World
 
-_MEMORIES = (2, 5, 12, 30, 80, 240, 800)
+_STRIDE = 4  # lags are followed over so many rounds at a time, of which a chunk has a whole number
+_MEMORIES = (3, 8, 20, 50, 120, 300, 800)
 CONTROLS = (*(f"lag_{rounds}" for rounds in _MEMORIES), "lag_all", "changes", "noise", "start")
+_LEAST_JUMP = 1e-3  # as a share of the truth's size, below which rounding would bias a lag
 _LEAST_DEGREES = 8  # with fewer, a square's variance has no variance, and nor has a regression's
 
 
@@ -52,30 +54,39 @@ class Controls(NamedTuple):
         world: Environment,
         key: jax.Array,
         times: jax.Array,
-        changed: jax.Array,
+        before: jax.Array,
+        rounds: Round,
         played: jax.Array,
     ) -> "Controls":
-        """After those of the rounds numbered `times` that were `played`."""
+        """After those of the `rounds` that were `played`, from the truth `before` them."""
         keys, drift, counted = WorldKeys.of(key), world.drift, played.astype(float)
         later, squares = (self.lags, self.expected), jnp.zeros_like(self.expected)
         # Only Poisson timing has a simple mean. Otherwise the means are those given the timing.
-        happened = changed.astype(float)
+        happened = rounds.changed.astype(float)
         chance = jnp.full_like(happened, drift.rate) if type(drift) is PoissonDrift else happened
         if isinstance(drift, Jumps):
-            fixed = np.tile(1 - 1 / np.array(_MEMORIES), (len(times), 1))
-            discounts = jnp.column_stack([fixed, 1 - 1 / jnp.maximum(times, 2).astype(float)])
-            moves = drift.unit_moves(keys.drift, times, changed, self.lags.shape[1])
-            later, squares = discounted_squares(discounts, later, moves, chance, counted)
+            moves = jnp.diff(rounds.truth[_STRIDE - 1 :: _STRIDE], axis=0, prepend=before[None])
+            fixed = np.tile(np.exp(-_STRIDE / np.array(_MEMORIES)), (len(moves), 1))
+            forever = 1 - _STRIDE / jnp.maximum(times[::_STRIDE], 2 * _STRIDE).astype(float)
+            chances, weights = (each.reshape(-1, _STRIDE).sum(1) for each in (chance, counted))
+            later, squares = discounted_squares(
+                jnp.column_stack([fixed, forever]),
+                later,
+                moves * safe_divide(1, drift.scale),
+                chances,
+                weights,
+            )
         noise = jnp.square(world.unit_noise(keys.noise, times)) - 1
         others = jnp.sum(counted[None] * jnp.stack([happened - chance, noise]), 1)
         return Controls(*later, self.totals.add(jnp.concatenate([squares, others])))
 
     def values(self, world: Environment, key: jax.Array, steps: int) -> jax.Array:
-        """Each of `CONTROLS`. One that would rest on rare events is 0, and all may be NaN."""
+        """Each of `CONTROLS`. One that would rest on rare events or on rounding is 0, and all may be NaN."""
         start = jnp.mean(jnp.square(world.unit_start(WorldKeys.of(key).start))) - 1
         rate = getattr(world.drift, "rate", 0.0)
         are_common = rate * steps >= 1
-        used = [are_common] * len(self.lags) + [are_common & ((1 - rate) * steps >= 1)]
+        are_exact = getattr(world.drift, "scale", 0.0) > _LEAST_JUMP * world.initial_scale
+        used = [are_common & are_exact] * len(self.lags) + [are_common & ((1 - rate) * steps >= 1)]
         used += [not world.model.gives_probabilities, True]
         tame = [law.degrees > _LEAST_DEGREES for law in _laws(world) if isinstance(law, StudentT)]
         values = jnp.where(jnp.array(used), jnp.append(self.totals.total, start), 0)

@@ -203,26 +203,10 @@ class Jumps(Drift):
         self, state: PyTree, key: jax.Array, rounds: jax.Array, truth: jax.Array
     ) -> tuple[PyTree, jax.Array, jax.Array]:
         state, changed = self.changes(state, key, rounds)
-        moves = self.scale * self.unit_moves(key, rounds, changed, len(truth))
-        return state, running_sums(truth, moves), changed
-
-    def unit_moves(
-        self, key: jax.Array, rounds: jax.Array, changed: jax.Array, size: int
-    ) -> jax.Array:
-        """Draw the moves of some rounds, before they are scaled.
-
-        Args:
-            key: The key that `advance` was given.
-            rounds: A vector of the rounds' numbers, which count from 0.
-            changed: Whether each is a change point. The others do not move.
-            size: The number of true parameters.
-
-        Returns:
-            An array of shape (rounds, size).
-        """
-        coordinates = _TIMING_DRAWS + jnp.arange(size)[:, None]
+        coordinates = _TIMING_DRAWS + jnp.arange(len(truth))[:, None]
         jumps = self.law.sample(draws.words(key, rounds[None], coordinates)).astype(float)
-        return materialised(jnp.where(changed[None], jumps, 0)).T
+        moves = materialised(jnp.where(changed[None], self.scale * jumps, 0))
+        return state, running_sums(truth, moves.T), changed
 
     @property
     def has_variance(self) -> bool | jax.Array:

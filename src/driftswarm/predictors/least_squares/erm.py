@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.hints import scan_rows
+from driftswarm.backend.reductions import sum_last
 from driftswarm.backend.shortcuts import stays_at, unless_unsound
 from driftswarm.backend.solvers import MOST_ELIMINATED, cholesky, inverted, is_sound, solve_lower
 from driftswarm.core.component import Scalar, number
@@ -70,7 +71,7 @@ def _terms(x: jax.Array, y: jax.Array) -> jax.Array:
     columns = jnp.vstack([x.T, y])
     if x.shape[1] > MOST_ELIMINATED:
         return columns @ x
-    return (columns[:, None] * columns[None, :-1]).sum(-1)  # a call of the library would cost more
+    return sum_last(columns[:, None] * columns[None, :-1])  # a call of the library would cost more
 
 
 def _fits(

@@ -21,6 +21,7 @@ from driftswarm.study.execution.subgrids import Subgrid
 from driftswarm.study.results.outcome import Outcome
 
 SLICE_SECONDS = 2.0
+_CALL_SECONDS, _MOST_GROWTH = 0.2, 8  # a call cannot be interrupted
 _LARGE_STATE_BYTES = 40e6  # a larger state takes longer slices, so that moving it stays cheap
 
 
@@ -88,9 +89,13 @@ class Block:
         progress, chunk = program.start(given), 0
         if restored := program.restored(state.batch, progress):
             progress, chunk = restored, state.chunk
+        length = self.layout.chunks
         while True:
-            first, chunk = chunk, min(chunk + self.layout.chunks, chunks)
+            first, chunk, began = chunk, min(chunk + length, chunks), time.monotonic()
             progress = program.advance(given, progress, first, chunk)
+            # The layout can only guess what a user's code costs, so the clock corrects it.
+            fitting = (chunk - first) * _CALL_SECONDS / max(time.monotonic() - began, 1e-6)
+            length = max(1, int(min(fitting, _MOST_GROWTH * length)))
             if chunk < chunks:
                 if is_over():
                     return BlockState(outcome, chunk, program.saved(progress))

@@ -51,7 +51,7 @@ class Layout:
     groups: int
     """Groups in a batch, one after another."""
     chunks: int
-    """How far a batch advances in one call."""
+    """How far a batch advances in its first call."""
     workers: int
     """Blocks that run at once."""
     memory: int = dataclasses.field(default=0, compare=False)
@@ -111,12 +111,12 @@ def plan_layout(
     width = evenly(runs, min(most, _SWARM_BYTES[on_cpu] // swarm_bytes))
     paid = width * round_work + _LAUNCH_WORK[on_cpu] * len(simulation.deployable)
     # Narrow groups share a batch, since each call from Python costs about a millisecond.
-    worthwhile = _WORK_PER_CALL[on_cpu] // (recording.steps * paid)
+    worthwhile = _WORK_PER_CALL[on_cpu] // (min(recording.steps, 4 * recording.chunk) * paid)
     groups = math.ceil(runs / width)
     few = groups * subgrids // (4 * lanes)
     batches = math.ceil(groups / max(1, min(worthwhile, most // width, few, _MOST_GROUPS)))
     groups = math.ceil(groups / (sharers * math.ceil(batches / sharers)))  # equally many for each
-    chunks = math.ceil(_WORK_PER_CALL[on_cpu] / (recording.chunk * paid))
+    chunks = math.ceil(_WORK_PER_CALL[on_cpu] / (recording.chunk * groups * paid))
     batch = width * groups
     work = batch * recording.steps * round_work
     return Layout(width, groups, chunks, workers, batch * run_bytes, work)

@@ -9,7 +9,7 @@ from driftswarm.study.results.dataset import has_mean
 FEWEST_RUNS = 40
 _RUNS_PER_CONTROL = 12
 _ROUNDING = 1e-3  # a mix of controls with less spread than this may owe its mean to rounding
-_BY_USE = ("lag_all", "lag_12", "start", "lag_80", "lag_5", "noise", "lag_240", "lag_30")
+_BY_USE = ("lag_all", "lag_20", "start", "lag_3", "lag_120", "noise", "lag_300", "lag_50")
 """The order in which a small study takes up the controls, before any others."""
 
 
