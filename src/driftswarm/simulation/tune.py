@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 
 from driftswarm.backend.compiler import is_cpu, options_for
+from driftswarm.backend.devices import variants_for
 from driftswarm.core import draws
 from driftswarm.core.component import (
     Choice,
@@ -261,10 +262,12 @@ def _programs(predictor: str, steps: int) -> tuple[Callable[..., Any], Callable[
     def final(trajectory: Trajectory) -> jax.Array:
         return trajectory.regret[predictor][-1]
 
+    @variants_for(jax.default_backend())
     def regrets(values: dict[str, jax.Array], simulation: Simulation, address: Any) -> jax.Array:
         moved, keys = with_numbers(simulation, values), draws.as_key(draws.words(*address))
         return jax.vmap(lambda key: final(simulate(moved, key, steps, every=steps)))(keys)
 
+    @variants_for(jax.default_backend())
     def mean(values: dict[str, jax.Array], simulation: Simulation, address: Any) -> Any:
         moved, keys = with_numbers(simulation, values), draws.as_key(draws.words(*address))
         return expectation(final, moved, keys, steps, every=steps)

@@ -194,7 +194,9 @@ class LossRule(Rule):
 
 def inherited(values: jax.Array, parents: jax.Array) -> jax.Array:
     """Each member's parent's value, along the last axis."""
-    return materialised(values.at[..., parents].get(mode="promise_in_bounds"))
+    return materialised(
+        values.at[..., parents].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
 
 
 def normalise(scores: jax.Array) -> jax.Array:

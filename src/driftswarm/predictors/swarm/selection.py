@@ -144,6 +144,10 @@ class Resample(Selection, kind="resample"):
         rate = self.pressure * safe_divide(state[1], state[0])
         shares = cumulative(exp_minus(penalties(rate, behind_leader(losses))))
         # Place k goes to the first mutant whose cumulative share passes k plus one uniform draw.
-        ends = jnp.ceil(shares * (mutants / shares[-1]) - draws.uniform(words)).astype(jnp.int32)
-        passed = jnp.zeros(mutants, jnp.int32).at[materialised(ends[:-1])].add(1, mode="drop")
+        stretch, draw = materialised((mutants / shares[-1], draws.uniform(words)))
+        ends = jnp.ceil(shares * stretch - draw).astype(jnp.int32)
+        ends = materialised(jnp.where(jnp.arange(mutants) < mutants - 1, ends, mutants))
+        passed = (
+            jnp.zeros(mutants, jnp.int32).at[ends].add(1, mode="drop", wrap_negative_indices=False)
+        )
         return state, jnp.append(jnp.int32(0), 1 + cumulative(passed))

@@ -76,7 +76,8 @@ def plan_layout(
     """The layout for `subgrids` of so many `points`, or a `StudyError` if no run can fit."""
     on_cpu, itemsize = hardware.platform == "cpu", jax.dtypes.canonicalize_dtype(float).itemsize
     parameters, members = simulation.parameter_count, simulation.member_count
-    world, inputs = simulation.environment, simulation.evaluation_inputs
+    world = simulation.environment
+    inputs = 2 * simulation.evaluation_inputs // getattr(world, "evaluation_stride", 1)
     swarm_bytes, scoring = round_bytes(simulation), scoring_size(simulation)
     state_bytes = _state_bytes(simulation, recording, hardware.platform)
     # A chunk holds some vectors per round and predictor; up to 16 features, small matrices too.
