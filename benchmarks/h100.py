@@ -130,7 +130,7 @@ def both(name: str) -> tuple[np.ndarray, np.ndarray]:
     library, plain = of_runs(workload, slope=name == "gradient")
     rival = counted(plain, keys)
     if name == "built-in":
-        # Plain JAX plays each baseline apart. Eight told filter swarms hold as many filters as ours.
+        # Plain JAX plays each baseline apart. Eight told swarms hold as many filters as ours.
         for learner, copies in {
             "forgetting": 1,
             "kalman": 1,

@@ -15,7 +15,7 @@ FILL = 1 if jax.default_backend() == "cpu" else 64  # an accelerator needs more 
 
 
 class Workload(NamedTuple):
-    """By default: Poisson drift, an all-history ridge base, a mutating swarm and discounted Hedge."""
+    """By default: Poisson drift, an all-history ridge base, a mutating swarm and Hedge."""
 
     features: int = 8
     mutants: int = 128

@@ -10,6 +10,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 import driftswarm as ds
 from driftswarm.backend.compiler import cpu_options
+from driftswarm.backend.devices import variants_for
 
 pytest_plugins = ["tests.study_fixtures"]
 
@@ -57,6 +58,16 @@ def quick_compilation(request, monkeypatch):
     quick = not request.node.get_closest_marker("long")
     jax.config.update("jax_disable_most_optimizations", quick)
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quick))
+
+
+@pytest.fixture(autouse=True)
+def cpu_variants_only(request):
+    """Tracing the variants for other devices too would take a third longer."""
+    if any(map(request.node.get_closest_marker, ("any_device", "long"))):
+        yield
+    else:
+        with variants_for("cpu"):
+            yield
 
 
 @pytest.fixture

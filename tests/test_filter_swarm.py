@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import driftswarm as ds
-from benchmarks import filter_swarm as benchmark
+from benchmarks import agreement
+from benchmarks.interfaces import INTERFACES
+from benchmarks.workload import Workload
 from driftswarm.predictors.filters.filter_mixture import Filters
 from tests.helpers import fits
 
@@ -138,5 +140,6 @@ def test_told_nothing_it_stays_near_the_kalman_filter_where_that_is_best(world):
 @pytest.mark.long
 @pytest.mark.exhaustive
 def test_it_agrees_with_the_plain_version():
-    ours, plain = benchmark.ours(256, 1000), benchmark.plain(256, 1000)
-    assert benchmark.gap_in_errors(ours, plain) < 4 < benchmark.gap_in_errors(1.15 * ours, plain)
+    workload = Workload(learner="filter_swarm", mutants=0, runs=256, steps=1000)
+    ours, plain = (play() for play in INTERFACES["run"](workload))
+    assert agreement.gap(ours, plain) < 4 < agreement.gap(1.15 * ours, plain)

@@ -25,6 +25,7 @@ def network(layers, x):
 def test_a_network_on_a_logistic_world_agrees_with_numpy(float64):
     changes = {"model": ds.MLP(width=3, probability=True), "environment.model": "logistic"}
     changes |= {"loss": "log", "learner": ds.Optax(learning_rate=0.5)}
+    changes |= {"environment.evaluation_stride": 1}
     simulation = ds.replace(ds.Simulation(), WORLD | SWARM | changes)
     run = ds.simulate(simulation, KEY, STEPS, record=["members", "weights", "truth", "data"])
     inputs = np.asarray(Run(simulation, KEY, Recording(STEPS)).players["base"].risk.inputs)

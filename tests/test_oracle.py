@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import driftswarm as ds
+from driftswarm.backend.devices import variants_for
 from driftswarm.simulation.loop import Recording, Run
 from tests import oracle
 from tests.helpers import DATA
@@ -50,6 +51,13 @@ def unit_increments(simulation, key):
 )
 def test_every_round_agrees(case):
     assert_agrees(case, {})
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("case", ["sparse", "dense", "float32", "many features"])
+def test_every_round_agrees_in_the_variants_for_an_accelerator(case):
+    with variants_for("gpu"):
+        assert_agrees(case, {})
 
 
 @pytest.mark.long

@@ -132,3 +132,24 @@ def test_mistakes_are_named():
         model = ds.CustomModel(function=NETWORK.apply, mask=mask)
         with pytest.raises(ds.StudyError, match=f"model.mask = .*{message}"):
             ds.Ensemble(model=model, learner=None).init(KEY, params)
+
+
+def test_eager_calls_compile_once_whatever_the_numbers():
+    heard, x = [], np.ones(2)
+
+    def listen(event, _seconds, **_):
+        heard.append(event)
+
+    def play(scale):
+        ensemble = ds.replace(ds.Ensemble(), {"swarm.size": 2, "swarm.mutation.scale": scale})
+        return ensemble.predict(ensemble.update(start, x, 1.0), x).members
+
+    start = jax.jit(ds.Ensemble(swarm=ds.Swarm(size=2)).init)(jax.random.key(0), np.zeros(2))
+    first = play(0.1)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    second = play(0.2)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert not heard
+    assert second[0] == first[0] == pytest.approx(2 / 2.1)
+    with pytest.raises(ds.StudyError, match="out of range"):
+        play(-1.0)

@@ -12,6 +12,7 @@ import driftswarm as ds
 from driftswarm.simulation.trajectory import AGES, PARTS
 from driftswarm.study.execution import blocks, compiled, workers
 from driftswarm.study.execution.programs import Samples
+from driftswarm.worlds.controls import CONTROLS
 from tests.helpers import ROOT
 from tests.studies import TINY
 
@@ -40,7 +41,12 @@ def stand_in(monkeypatch):
             shapes = [(3, 128), (3, len(PARTS)), (3, len(AGES)), (len(AGES),)]
             common = (np.full(self.rows + shape, self.size) for shape in shapes)
             series = {"mutation_variance": np.ones((*self.rows, 128))}
-            return Samples(*common, {"win_rate": np.ones(self.rows)}, series)
+            return Samples(
+                *common,
+                {"win_rate": np.ones(self.rows)},
+                series,
+                np.ones((*self.rows, len(CONTROLS))),
+            )
 
     monkeypatch.setattr(compiled, "Compiled", StandIn)
     monkeypatch.setattr(blocks, "PROGRAMS", compiled.ProgramCache())

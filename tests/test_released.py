@@ -70,7 +70,11 @@ def test_an_unfinished_study_keeps_its_finished_runs(tmp_path, computed):
     results = ds.run(LIGHT, out=folder)
     assert len(computed) == 5 * 2  # the half that was under way is played again
     assert not list(folder.glob(".driftswarm/blocks-*"))
-    xr.testing.assert_allclose(results, ds.run(LIGHT), rtol=1e-3)
+    assert np.isnan(results["controls"]).all("control").values.tolist() == [True] * 4 + [False] * 20
+    fresh = ds.run(LIGHT)
+    xr.testing.assert_allclose(
+        *(each.drop_vars("controls") for each in (results, fresh)), rtol=1e-3
+    )
 
 
 SWEPT = ds.Study(

@@ -119,10 +119,10 @@ def test_more_runs_need_only_the_results_and_the_new_runs(
 def test_a_target_stops_the_study_and_a_tighter_one_goes_on(study, tmp_path, computed):
     study = ds.replace(study, {"standard_error": 8, "runs": None})
     loose = ds.run(study, out=tmp_path)
-    reached = float(loose["regret_se"][:, -1].max())
+    reached = ds.summary(loose)["regret_se"].max()
     computed.clear()
     tight = ds.run(ds.replace(study, {"standard_error": 0.7 * reached}), out=tmp_path)
-    assert 0.5 * reached < tight["regret_se"][:, -1].max() <= 0.7 * reached <= 0.7 * 8
+    assert 0.5 * reached < ds.summary(tight)["regret_se"].max() <= 0.7 * reached <= 0.7 * 8
     assert sum(computed) == (tight.sizes["run"] - loose.sizes["run"]) * 128
     assert "was met" in verdict(tight)[-1]
     capped = ds.run(ds.replace(study, {"standard_error": 1e-6, "runs": 20}))

@@ -8,6 +8,7 @@ import pytest
 from jax.sharding import PartitionSpec
 
 import driftswarm as ds
+from driftswarm.backend import batches
 from driftswarm.core import draws
 from driftswarm.simulation.simulate import seed_words
 from driftswarm.study.execution.job import Job
@@ -189,3 +190,18 @@ def test_accelerators_get_full_precision_products(platform):
     products = [line for line in lines if "stablehlo.dot_general" in line]
     assert products
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+@pytest.mark.any_device
+def test_a_vmap_that_is_taken_in_groups_keeps_its_order(monkeypatch):
+    monkeypatch.setattr(batches, "FUSES_LOOPS", True)
+
+    def doubled(scale, key):
+        return batches.in_cache(lambda s, k: (s * k, k[0]), batches.CACHE_BYTES // 2, scale, key)
+
+    keys = np.arange(22.0).reshape(11, 2)
+    found = jax.jit(jax.vmap(doubled, (None, 0)))(2.0, keys)
+    np.testing.assert_array_equal(found[0], 2 * keys)
+    np.testing.assert_array_equal(found[1], keys[:, 0])
+    assert "scan" in str(jax.make_jaxpr(jax.vmap(doubled, (None, 0)))(2.0, keys))
+    assert jax.grad(lambda s: jax.vmap(doubled, (None, 0))(s, keys)[0].sum())(2.0) == keys.sum()

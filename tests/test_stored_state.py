@@ -15,6 +15,7 @@ SELECTING = {"swarm.size": 16, "swarm.selection": "resample", "swarm.mutation.ra
 # Each file holds a state after 30 rounds; and what format 1 predicted after 3 more, on X and 6.
 CHANGED = {
     "window": SMALL | {"learner": ds.Window(length=12)},
+    "kalman": SMALL | {"learner": ds.Kalman()},
     "filters": SMALL | SELECTING | {"learner": ds.FilterSwarm(size=2)},
 }
 

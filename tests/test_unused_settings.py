@@ -67,7 +67,7 @@ def test_precision_is_not_swept_where_risk_is_exact():
     sweep = {"environment.evaluation_inputs": [8, 64]}
     with pytest.raises(ds.StudyError, match="would be ignored: this regret is exact"):
         ds.replace(ds.Study(), {"sweep": sweep})
-    assert len(ds.replace(ds.Study(), {"sweep": sweep, "loss": "huber"}).points()) == 2
+    assert len(ds.replace(ds.Study(), {"sweep": sweep, "environment.model": "mlp"}).points()) == 2
 
 
 def test_a_memory_too_short_to_count_under_selection_is_refused():

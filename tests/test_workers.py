@@ -112,7 +112,29 @@ def dask(tmp_path):
 
 
 @pytest.mark.extended
-def test_a_cluster_gives_the_local_result_though_a_worker_dies(dask, tmp_path, monkeypatch):
+def test_a_large_state_stays_on_its_worker_until_it_is_time_to_store_it(dask, monkeypatch):
+    dask.add_worker()
+    monkeypatch.setattr(cluster, "_MOST_BYTES_SENT", 0)
+    with cluster.joined(dask.address, None) as workers, workers.pool(1) as submit:
+        block = job.Job(LIGHT, workers).block(0, range(4))
+        half = submit(block, blocks.BlockState(), 0).result()
+        assert half.chunk == 1
+        assert not isinstance(half.batch, tuple)
+        monkeypatch.setattr(cluster, "_FETCHED_BYTES_PER_SECOND", 1e-9)
+        assert workers.storable(half) is None
+        monkeypatch.setattr(cluster, "_FETCHED_BYTES_PER_SECOND", 1e12)
+        ends = [submit(block, each, 0).result() for each in (half, workers.storable(half))]
+    for end in ends:
+        np.testing.assert_array_equal(end.outcome.final_regret, ends[0].outcome.final_regret)
+        assert block.is_finished(end)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("most_bytes", [2**20, 0])
+def test_a_cluster_gives_the_local_result_though_a_worker_dies(
+    dask, tmp_path, monkeypatch, most_bytes
+):
+    monkeypatch.setattr(cluster, "_MOST_BYTES_SENT", most_bytes)
     doomed, _, client = dask.add_worker(), dask.add_worker(), dask.connect()
     client.wait_for_workers(2, timeout=120)
 

@@ -9,7 +9,7 @@ from scipy import stats
 import driftswarm as ds
 from driftswarm.core import draws
 from driftswarm.predictors.swarm.increments import Increments
-from driftswarm.worlds.risk import SampledRisk
+from driftswarm.worlds.population import population_risk
 from tests.helpers import assert_mean
 
 KEY = jax.random.key(4)
@@ -107,8 +107,9 @@ def test_noise_is_integrated_out_of_the_risk(loss, by_hand):
 
     @jax.jit
     def scored(world):
-        risk = SampledRisk(world, ds.Linear(), loss, jnp.zeros((1, 4)))
-        return risk.excess(jnp.asarray(errors)[None], jnp.zeros(1)), risk.irreducible(None)
+        risk = population_risk(world, ds.Linear(), loss, jax.random.key(0), of_fits=False)
+        reference = risk.reference(ds.Round(None, None, truth=jnp.zeros(4)))
+        return risk.excess(jnp.asarray(errors)[None], reference), risk.irreducible(reference)
 
     for law, exact in LAWS.items():
         noise = 0.3 * exact.ppf((np.arange(200_000) + 0.5) / 200_000)

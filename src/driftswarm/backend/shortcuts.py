@@ -103,7 +103,7 @@ def unless_unsound(sound: jax.Array, found: T, careful: Callable[..., T], *argum
 
 @jax.custom_jvp
 def stays_at(value: jax.Array, special: float) -> jax.Array:
-    """Whether `value` is `special` and is not being differentiated, so that a special case holds."""
+    """Whether `value` is `special` and is not being differentiated."""
     return value == special
 
 

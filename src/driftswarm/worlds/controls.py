@@ -81,7 +81,7 @@ class Controls(NamedTuple):
         return Controls(*later, self.totals.add(jnp.concatenate([squares, others])))
 
     def values(self, world: Environment, key: jax.Array, steps: int) -> jax.Array:
-        """Each of `CONTROLS`. One that would rest on rare events or on rounding is 0, and all may be NaN."""
+        """Each of `CONTROLS`: 0 if it rests on rare events or rounding, and NaN for wild tails."""
         start = jnp.mean(jnp.square(world.unit_start(WorldKeys.of(key).start))) - 1
         rate = getattr(world.drift, "rate", 0.0)
         are_common = rate * steps >= 1

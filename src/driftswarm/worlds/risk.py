@@ -40,7 +40,7 @@ class Risk(Component, abc.ABC):
         """What the other methods need to know about one round."""
 
     def in_turn(self, now: Round, time: jax.Array) -> PyTree:
-        """A reference for the round numbered `time` that may be cheaper, and is right on average."""
+        """A reference for the round numbered `time` that may be cheaper, but has no bias."""
         return self.reference(now)
 
     def in_full(self, reference: PyTree) -> PyTree:

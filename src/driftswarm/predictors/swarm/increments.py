@@ -131,7 +131,7 @@ class Increments:
         return jnp.pad(mutants, ((0, 0), (0, 0), (1, 0)))
 
     def marked(self, marks: jax.Array, start: jax.Array, row: jax.Array) -> jax.Array:
-        """The increments that follow round `start`, which is this `row` of the period of `marks`."""
+        """The increments that follow round `start`, which is this `row` of these `marks`."""
         width = _tile_coefficients(self.coefficients)
         words = jnp.repeat(marks, width, 0)[: self.coefficients]
         bit = row * width + jnp.arange(self.coefficients, dtype=jnp.uint32)[:, None] % width
