@@ -159,6 +159,6 @@ def test_the_variant_is_chosen_when_a_program_is_lowered():
 
 def test_a_call_on_few_runs_is_short_though_it_does_little_arithmetic():
     card = Hardware("gpu", "card", memory=2**35, sharing=2, slots=2, lanes=1)
-    recording = Recording(10**9)
+    recording = Recording(10**9, every=10**7)
     layout = plan_layout(LIGHT.simulation, recording, 4, card, 1, 1)
     assert layout.groups * layout.chunks * recording.chunk * 20e-6 < 1  # seconds, at 10 launches

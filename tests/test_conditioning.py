@@ -72,4 +72,4 @@ def test_slopes_match_differences_also_at_a_special_value_and_past_a_fallback(fe
         for path, found in slope(values).items():
             step = 1e-7 * max(values[path], 0.1)
             difference = (regret(values) - regret(values | {path: values[path] - step})) / step
-            assert found == pytest.approx(difference, rel=2e-3, abs=1e-8), path
+            assert float(found) == pytest.approx(float(difference), rel=2e-3, abs=1e-8), path

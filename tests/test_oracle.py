@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import driftswarm as ds
+from driftswarm.backend.compiler import cpu_options
 from driftswarm.backend.devices import variants_for
 from driftswarm.simulation.loop import Recording, Run
 from tests import oracle
@@ -56,8 +57,8 @@ def test_every_round_agrees(case):
 @pytest.mark.extended
 @pytest.mark.parametrize("case", ["sparse", "dense", "float32", "many features"])
 def test_every_round_agrees_in_the_variants_for_an_accelerator(case):
-    with variants_for("gpu"):
-        assert_agrees(case, {})
+    with variants_for("gpu"):  # our settings keep XLA from drawing twice, with other rounding
+        assert_agrees(case, cpu_options())
 
 
 @pytest.mark.long

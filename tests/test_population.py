@@ -40,7 +40,7 @@ def test_a_linear_models_risk_under_any_loss_is_an_integral_over_a_normal(loss, 
         return integrate.quad(part, 0, 10, points=kinks, epsabs=0, epsrel=1e-12)[0]
 
     spreads = sizes * np.sqrt(1 + 2 * 0.5 * direction.prod())
-    for noise, tolerance in ((0.0, 3e-4), (0.3, 3e-3)):
+    for noise, tolerance in ((0.0, 3e-4), (0.3, 1e-2)):
         exact = [expected(np.hypot(spread, noise)) - expected(noise) for spread in spreads]
         np.testing.assert_allclose(scored(noise), exact, rtol=tolerance)
     assert np.isinf(

@@ -171,6 +171,7 @@ class Products(ds.Optax):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.extended
+@pytest.mark.any_device
 def test_accelerators_get_full_precision_products(platform):
     job = Job(ds.Study(simulation=MATCHED, steps=STEPS, sweep={"swarm.mutation.scale": [0.1, 1]}))
     (subgrid,), runs = job.subgrids, np.zeros(4, np.uint32)
@@ -183,13 +184,23 @@ def test_accelerators_get_full_precision_products(platform):
             regrets = ds.simulate(simulation, key, STEPS).regret
             return regrets["hedge"][-1] * regrets["own"][-1]
 
-        return jax.grad(regret)(0.1), advance(*given, start(*given), 0, 1).tally.regret.total
+        network = {
+            "model": ds.CustomModel(function=jnp.dot, params=np.zeros(4)),
+            "learner": "optax",
+        }
+
+        def best(noise, key):  # which is scored in a branch that only some runs take
+            simulation = ds.replace(ds.Simulation(), network | {"environment.noise": noise})
+            return ds.simulate(simulation, key, STEPS).regret["best_member"][-1]
+
+        rare = [jax.vmap(each, (None, 0))(0.1, key[None]) for each in (best, jax.grad(best))]
+        return rare, jax.grad(regret)(0.1), advance(*given, start(*given), 0, 1).tally.regret.total
 
     exported = jax.export.export(jax.jit(everything), platforms=[platform])(seed_words(0))
     lines = exported.mlir_module().splitlines()
     products = [line for line in lines if "stablehlo.dot_general" in line]
     assert products
-    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert not [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line]
 
 
 @pytest.mark.any_device

@@ -24,17 +24,16 @@ def in_cache(function: Callable[[Any, jax.Array], T], size: int, given: Any, key
     """`function(given, key)`, which works on `size` bytes. A CPU takes many keys in groups."""
     if not FUSES_LOOPS:  # then every operation costs a call, so the widest batch is the best
         return by_device(function, function, given, key)
-    function = jax.jit(function)  # so that it is traced once
-    grouped = jax.custom_batching.custom_vmap(function)
+    traced: Any = jax.jit(function)  # so that it is traced once
+    grouped: Any = jax.custom_batching.custom_vmap(traced)
 
-    @grouped.def_vmap
     def in_groups(count: int, batched: Any, *arguments: Any) -> tuple[Any, Any]:
         leaves, structure = jax.tree.flatten(arguments)
         own = {n: leaves[n] for n, is_own in enumerate(jax.tree.leaves(batched)) if is_own}
 
-        def one(own: dict[int, jax.Array]) -> T:
+        def one(own: dict[int, jax.Array]) -> Any:
             filled = [own.get(n, leaf) for n, leaf in enumerate(leaves)]
-            return function(*jax.tree.unflatten(structure, filled))
+            return traced(*jax.tree.unflatten(structure, filled))
 
         # The batch may be sharded, so every device has a share of each group.
         devices = jax.device_count("cpu")
@@ -48,7 +47,9 @@ def in_cache(function: Callable[[Any, jax.Array], T], size: int, given: Any, key
             )
         return found, jax.tree.map(lambda _: True, found)
 
-    return by_device(shortcut(grouped, function), function, given, key)
+    grouped.def_vmap(in_groups)
+    result: T = by_device(shortcut(grouped, traced), traced, given, key)
+    return result
 
 
 def _cut(width: int, rows: jax.Array) -> jax.Array:

@@ -59,7 +59,8 @@ def _in_groups(rare: Callable[..., T]) -> Callable[..., T]:
         def mend(number: jax.Array, found: T) -> Any:
             rows = jax.lax.dynamic_slice_in_dim(chosen, number * group, group)
             own = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), arguments)
-            made = jax.vmap(rare)(*own)
+            with jax.default_matmul_precision("highest"):  # a rule is traced after any setting ends
+                made = jax.vmap(rare)(*own)
             return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), found, made)
 
         if group == size:
@@ -83,10 +84,11 @@ def _in_groups(rare: Callable[..., T]) -> Callable[..., T]:
 
 def seldom(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
     """As `unless_rarely`, but with derivatives, for which a whole batch pays."""
-    return shortcut(
+    function: Callable[..., T] = shortcut(
         lambda condition, usual, *given: unless_rarely(condition, usual, rare, *given),
         lambda condition, usual, *given: unless_unsound(~condition, usual, rare, *given),
-    )(condition, usual, *arguments)
+    )
+    return function(condition, usual, *arguments)
 
 
 def unless_unsound(sound: jax.Array, found: T, careful: Callable[..., T], *arguments: Any) -> T:
@@ -126,7 +128,8 @@ def shortcut(fast: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T
             given = [values.get(n, leaf) for n, leaf in enumerate(leaves)]
             return plain(*jax.tree.unflatten(structure, given))
 
-        return jax.jvp(of_moving, ({n: leaves[n] for n in moving},), (moving,))
+        with jax.default_matmul_precision("highest"):
+            return jax.jvp(of_moving, ({n: leaves[n] for n in moving},), (moving,))
 
     function.defjvp(slope, symbolic_zeros=True)
     return function

@@ -14,6 +14,8 @@ from driftswarm.backend.meshes import varying_like
 from driftswarm.backend.shortcuts import one_at_a_time
 
 MOST_ELIMINATED = 16
+# Rules for derivatives are traced later, outside any setting that was in force.
+_times = functools.partial(jnp.matmul, precision="highest")
 
 
 def solve_positive(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -52,7 +54,10 @@ def inverted(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array
 @inverted.defjvp
 def _slope_of_inverse(primals: Any, tangents: Any) -> tuple[Any, Any]:
     (inverse, solution, _), (matrix, vector) = (found := inverted(*primals)), tangents
-    moves = -inverse @ matrix @ inverse, inverse @ (vector - matrix @ solution)
+    moves = (
+        -_times(_times(inverse, matrix), inverse),
+        _times(inverse, vector - _times(matrix, solution)),
+    )
     return found, (*moves, np.zeros((), jax.dtypes.float0))
 
 
@@ -67,7 +72,7 @@ def _slope_of_cholesky(primals: Any, tangents: Any) -> tuple[Any, Any]:
     (factor, sound), move = cholesky(*primals), tangents[0]
     factor = jnp.where(sound, factor, jnp.eye(len(move)))  # or a NaN would reach a gradient
     whitened = solve_lower(factor, solve_lower(factor, jnp.tril(move) + jnp.tril(move, -1).T).T)
-    slope = factor @ (jnp.tril(whitened, -1) + jnp.eye(len(move)) * whitened / 2)
+    slope = _times(factor, jnp.tril(whitened, -1) + jnp.eye(len(move)) * whitened / 2)
     return (factor, sound), (slope, np.zeros((), jax.dtypes.float0))
 
 
@@ -81,7 +86,7 @@ def solve_lower(factor: jax.Array, columns: jax.Array, transposed: bool = False)
         return lambda _, columns: one_at_a_time(solve, jax.lax.stop_gradient(factor), columns)
 
     solution: jax.Array = jax.lax.custom_linear_solve(
-        lambda columns: (factor.T if transposed else factor) @ columns,
+        lambda columns: _times(factor.T if transposed else factor, columns),
         columns,
         solver(transposed),
         solver(not transposed),

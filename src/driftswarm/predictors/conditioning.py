@@ -6,7 +6,6 @@ is what a filter does round by round, and no fit depends on a later target.
 """
 
 import abc
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +34,7 @@ class ConditioningPlayer(Player, abc.ABC):
     """It takes a chunk at once, unless that would lose digits or a row might not be finite."""
 
     @abc.abstractmethod
-    def at_once(self, state: PyTree, rounds: Round) -> tuple[Any, jax.Array]:
+    def at_once(self, state: PyTree, rounds: Round) -> tuple[tuple[PyTree, PyTree], jax.Array]:
         """What `fits` gives, and whether it can be trusted."""
 
     def by_round(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:

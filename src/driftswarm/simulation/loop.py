@@ -58,7 +58,7 @@ class Progress(NamedTuple):
 
 
 def play_rounds(
-    players: Mapping[str, Player], states: States, rounds: Round, times: jax.Array | None = None
+    players: Mapping[str, Player], states: States, rounds: Round, times: Any = None
 ) -> tuple[States, Rows]:
     """Play consecutive `rounds`, and give the later states and the records. Scores need `times`."""
     later, found, risks = {}, [], {id(each.risk): each.risk for each in players.values()}

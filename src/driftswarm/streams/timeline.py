@@ -57,6 +57,7 @@ class Online:
         longest = (1 << int(self._oldest.max()).bit_length()) - 1  # so that few sizes are compiled
         self._predictor = _Scheduled(learner=predictor, rounds=longest)
         self._is_users, self._played, self._state = holds_users_code(predictor), 0, None
+        self._given: Predictor | None = self._predictor if self._is_users else None
 
     def feed(self, x: Floats, y: Floats) -> Any:
         """Its predictions for the next rows, which are a whole number of chunks or the last."""
@@ -76,9 +77,7 @@ class Online:
         if self._state is None:
             # As constants, our own settings let the compiler take their work out of the loop.
             numbers, structure = jax.tree.flatten(self._predictor)
-            self._given, own = (
-                (self._predictor, ()) if self._is_users else (None, (structure, *numbers))
-            )
+            own = () if self._is_users else (structure, *numbers)
             with (
                 variants_for("cpu"),
                 traced_afresh() if self._is_users else contextlib.nullcontext(),

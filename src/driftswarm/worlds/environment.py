@@ -72,8 +72,9 @@ class Environment(World, kind="simulated"):
         noise_law: The shape of the noise, Gaussian by default. It must have a finite variance.
         evaluation_inputs: Unless truth and model are both linear, risk is averaged over so many
             inputs, which each run draws once.
-        evaluation_stride: The number of rounds that share those inputs out between them. That is
-            faster and adds no bias, but each round's score is noisier. At 1 every round uses all.
+        evaluation_stride: The number of rounds that share those inputs out between them, at least
+            8 to a round. That is faster and adds no bias, but each round's score is noisier. At 1
+            every round uses them all.
 
     References:
         J. M. D. Kruijssen, "Flawed in Nature, Perfect through Evolution", arXiv 2609.00129.

@@ -19,6 +19,8 @@ from driftswarm.worlds.quadrature import CostTable, noise_nodes
 from driftswarm.worlds.risk import Risk, finite, unless_diverged
 from driftswarm.worlds.world import Round
 
+_FEWEST_INPUTS = 8  # in a round, since fewer would save next to nothing
+
 
 class PopulationRisk(Risk, abc.ABC):
     """Expected loss above that of the true function."""
@@ -129,7 +131,11 @@ class SampledRisk(PopulationRisk):
 
     @property
     def takes_turns(self) -> bool:
-        return min(self.environment.evaluation_stride, len(self.inputs)) > 1
+        return self._share < len(self.inputs)
+
+    @property
+    def _share(self) -> int:
+        return max(-(-len(self.inputs) // self.environment.evaluation_stride), _FEWEST_INPUTS)
 
     def reference(self, now: Round) -> Sample:
         return self._sample(self.inputs, now.truth, jnp.ones(()))
@@ -137,8 +143,7 @@ class SampledRisk(PopulationRisk):
     def in_turn(self, now: Round, time: jax.Array) -> Sample:
         if not self.takes_turns:
             return self.reference(now)
-        stride, count = self.environment.evaluation_stride, len(self.inputs)
-        share = -(-count // stride)
+        stride, count, share = self.environment.evaluation_stride, len(self.inputs), self._share
         places = (time % -(-count // share) * share + jnp.arange(share, dtype=jnp.int32)) % count
         weight = jnp.where(now.changed, 1, stride * (time % stride == self.phase)).astype(float)
         return self._sample(self.inputs[places], now.truth, weight)

@@ -79,7 +79,8 @@ class CostTable(NamedTuple):
         weights = _STEP * z**3 * np.exp(-z * z / 2) * math.sqrt(2 / math.pi)
         costs = self.cost(loss, errors) - jnp.where(self.is_plain, loss(0 * errors, 0 * errors), 0)
         ratios = jnp.correlate(costs / errors**2, jnp.asarray(weights, float), precision="highest")
-        return CostTable(ratios, *jnp.asarray(_SPREADS[[0, -1]], float), jnp.asarray(False))
+        smallest, largest = jnp.asarray(_SPREADS[[0, -1]], float)
+        return CostTable(ratios, smallest, largest, jnp.asarray(False))
 
     def cost(self, loss: Loss, error: jax.Array) -> jax.Array:
         """The cost at each size, by interpolation."""

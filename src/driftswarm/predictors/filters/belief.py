@@ -80,7 +80,7 @@ def narrowed(covariance: jax.Array, gain: jax.Array) -> jax.Array:
     """`covariance` less the outer product of `gain`. Any further axes are a batch."""
     # Widening the diagonal by its own rounding error keeps the subtraction positive definite.
     diagonal = jnp.expand_dims(jnp.eye(len(gain)), range(2, covariance.ndim))
-    margin = 1 + _ROUNDING_UNITS * float_limits().eps * diagonal
+    margin: jax.Array = 1 + _ROUNDING_UNITS * float_limits().eps * diagonal
     return covariance * margin - gain[:, None] * gain[None]
 
 

@@ -27,7 +27,8 @@ class _ERMPlayer(ConditioningPlayer):
     Each chunk starts afresh from the sums, so rounding cannot build up as in a recursion.
     """
 
-    by_round = RidgePlayer.fits
+    def by_round(self, state: Doubled, rounds: Round) -> tuple[Doubled, jax.Array]:
+        return RidgePlayer(self.predictor, self.key, self.task).fits(state, rounds)
 
     def at_once(self, state: Doubled, rounds: Round) -> tuple[Any, jax.Array]:
         (length, features), (matrix, vector) = rounds.x.shape, self._system(state, rounds)

@@ -36,6 +36,6 @@ class RidgePlayer(Player):
 
     def fits(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
         if rounds.x.shape[-1] > MOST_ELIMINATED:
-            return Player.fits(self, state, rounds)
+            return super().fits(state, rounds)
         state, sums = self.scan(state, rounds, lambda state, *_: self.predictor.sums(state))
         return state, jax.vmap(ridge_fit, in_axes=(0, None))(sums, self.predictor.ridge)

@@ -100,7 +100,7 @@ class Increments:
             bit = (quantile < self.survival[hit]).astype(jnp.uint32) << (row * width + column)
             bit, whose = jax.lax.optimization_barrier((bit, whose.astype(jnp.uint8)))
             return jnp.bitwise_or.reduce(
-                jnp.where(whose[..., None] == mutant[None], bit[..., None], 0), 3
+                jnp.where(whose[..., None] == mutant[None], bit[..., None], 0), axis=3
             )
 
         def of_every_cell() -> jax.Array:
@@ -110,7 +110,7 @@ class Increments:
                 along * width + cell % width, 1 + down * _TILE_MUTANTS + mutant[None]
             )
             hit = self._is_hit(TILE_ROUNDS * period[None] + 1 + cell // width, cells) & is_dense
-            return jnp.bitwise_or.reduce(hit.astype(jnp.uint32) << cell, 0)
+            return jnp.bitwise_or.reduce(hit.astype(jnp.uint32) << cell, axis=0)
 
         def completed(marks: jax.Array) -> jax.Array:
             marks = jax.lax.cond(
@@ -137,7 +137,7 @@ class Increments:
         bit = row * width + jnp.arange(self.coefficients, dtype=jnp.uint32)[:, None] % width
         cells = self._cells(start.astype(jnp.uint32)[None] + 1)
         sample = self.law.sample(draws.words(self.keys[0], *cells))[0]
-        return jnp.where((words >> bit) & 1 == 1, sample.astype(float), 0)
+        return materialised(jnp.where((words >> bit) & 1 == 1, sample.astype(float), 0))
 
     def _is_hit(self, rounds: jax.Array, cells: jax.Array) -> jax.Array:
         return draws.uniform(draws.words(self.keys[1], rounds, cells)) < self.chance

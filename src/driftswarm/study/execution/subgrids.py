@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from driftswarm.backend.batches import evenly
 from driftswarm.core.component import map_numbers, numbers_of
 from driftswarm.core.tables import holds_users_code
 from driftswarm.simulation.loop import Recording
 from driftswarm.simulation.simulation import Simulation
-from driftswarm.study.execution.layout import evenly
 from driftswarm.study.execution.users_code import Code
 from driftswarm.study.sweep import Axes
 

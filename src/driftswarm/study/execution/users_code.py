@@ -18,6 +18,7 @@ import jax.extend.core
 import numpy as np
 from jax._src.config import embedded_constants_max_bytes
 
+from driftswarm.backend.devices import variants_for
 from driftswarm.core.errors import StudyError
 from driftswarm.core.tracing import working_numbers
 from driftswarm.simulation.loop import Recording, Run
@@ -45,7 +46,7 @@ class Code(NamedTuple):
             return run.trajectory(run.advance(run.start(), 0, recording.chunks))
 
         _forget_stale_copies(simulation)
-        with traced_afresh():
+        with traced_afresh(), variants_for("cpu"):
             key = jax.ShapeDtypeStruct((2,), "uint32")
             traced = jax.jit(play, keep_unused=True).trace(simulation, key)
             program = traced.lower(lowering_platforms=("cpu",)).as_text()

@@ -20,7 +20,7 @@ def uses_controls(results: xr.Dataset) -> xr.DataArray:
     )
     if "controls" not in results or not has_mean(results) or results.sizes["run"] < FEWEST_RUNS:
         return nowhere
-    return np.isfinite(results["controls"]).all(("control", "run"))  # type: ignore[no-any-return]
+    return (abs(results["controls"]) < np.inf).all(("control", "run"))
 
 
 def mean_over_runs(results: xr.Dataset, samples: xr.DataArray) -> tuple[xr.DataArray, ...]:

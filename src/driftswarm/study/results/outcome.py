@@ -87,7 +87,7 @@ class Outcome(NamedTuple):
         """The outcome that is laid out like this one, and has these `leaves`."""
         values = [leaf if np.ndim(leaf) else int(leaf) for leaf in leaves]
         if len(values) < len(jax.tree.leaves(self)):  # as version 0.1 stored them
-            values.append(no_controls(values[0]))
+            values.append(no_controls(leaves[0]))
         outcome: Outcome = jax.tree.unflatten(jax.tree.structure(self), values)
         return outcome
 
