@@ -26,6 +26,7 @@ CASES = {
 OTHER_CASES = {
     "rules": scaling.rule_cost,
     "sweep": scaling.sweep_cost,
+    "controls": scaling.controls,
     "growth": scaling.growth,
     "memory": scaling.memory,
     "gradient": gradients.gradient_cost,

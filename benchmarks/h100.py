@@ -1,6 +1,6 @@
 """Forecasts for an H100, from programs that are compiled for one on a machine with no GPU.
 
-It needs the packages in `h100.txt`, and exits 1 if a count has grown or plain JAX's forecast is better.
+It needs the packages in `h100.txt`. It exits 1 if a count has grown, or if plain JAX is ahead.
 """
 
 import argparse

@@ -18,7 +18,8 @@ MOST_HEDGES = 10
 MOST_SWEEP_SHARE = 0.7
 MOST_GROWTH = 12
 MOST_GIGABYTES = 2
-MOST_REPLAY_SECONDS = 120
+MOST_REPLAY_SECONDS = 30
+MOST_CONTROLS_COST, LEAST_CONTROLS_GAIN = 1.15, 4
 LARGE_STUDIES = {
     "a million runs of 20 rounds": "runs = 1_000_000\nsteps = 20",
     "one run of ten million rounds": "runs = 1\nsteps = 10_000_000",
@@ -39,6 +40,42 @@ def sweep_cost(repeats: int) -> list[bool]:
     one, swept = _seconds("sweep", {"one point": {}, "16 points": {"sweep": axis}}, repeats)
     claim = f"16 points cost {swept / one:.1f} studies; target {16 * MOST_SWEEP_SHARE:.1f}"
     return [check(swept <= 16 * MOST_SWEEP_SHARE * one, claim)]
+
+
+class _UnknownDrift(ds.PoissonDrift):
+    """The same draws, from a class for which a study keeps no control variates."""
+
+
+def controls(repeats: int) -> list[bool]:
+    """What control variates cost and save in the built-in world."""
+    changes = {
+        "sweep": {},
+        "runs": 2000,
+        "synthesis": {"hedge": {}},
+        "baselines": {"kalman": "kalman"},
+    }
+    study = ds.replace(ds.load_study(), changes)
+    studies = {"with": study, "without": ds.replace(study, {"environment.drift": _UnknownDrift()})}
+    used, plain = time_all(
+        {n: functools.partial(ds.run, s) for n, s in studies.items()}, repeats
+    ).values()
+    errors = (
+        ds.summary(each.outputs).set_index("predictor")["regret_se"] for each in (plain, used)
+    )
+    gains, cost = (
+        (next(errors) / next(errors))[["base", "hedge", "kalman"]] ** 2,
+        used.seconds / plain.seconds,
+    )
+    print("\ncontrols:")
+    return [
+        check(
+            cost <= MOST_CONTROLS_COST, f"{cost:.2f} times the time; target {MOST_CONTROLS_COST}"
+        ),
+        check(
+            gains.min() >= LEAST_CONTROLS_GAIN,
+            f"variance falls by {gains.round(1).to_dict()}; target {LEAST_CONTROLS_GAIN}",
+        ),
+    ]
 
 
 def growth(repeats: int) -> list[bool]:

@@ -18,15 +18,15 @@ _LABELS = {"model": "logistic", "loss": "log", "learner": "sgd", "step_size": 0.
 
 
 def _swarm(name: str, interface: str = "run", **changes: Any) -> tuple[str, Workload]:
-    return f"{interface}: {name}", Workload(**{"runs": 128, "steps": 1000} | changes)
+    return f"{interface}: {name}", Workload(**{"runs": 256, "steps": 1000} | changes)
 
 
 def _alone(learner: str, features: int, interface: str = "run") -> tuple[str, Workload]:
     """Larger problems get fewer runs, so that no row takes long."""
     is_cubic = learner in ("forgetting", "window", "bank", "filter_swarm")
-    runs = max(8, min(512, (4096 if is_cubic else 65536) // features**2))
+    runs = max(32, min(2048, (2**14 if is_cubic else 2**18) // features**2))
     name, step_size = f"{learner}, {features} features", 0.1 / features
-    sizes = {"runs": 1, "steps": 250 * runs} if interface == "scan" else {"runs": runs}
+    sizes = {"runs": 1, "steps": 100 * runs} if interface == "scan" else {"runs": runs}
     settings = {"learner": learner, "features": features, "mutants": 0, "step_size": step_size}
     return _swarm(name, interface, **settings, **sizes)
 
@@ -39,8 +39,8 @@ ROWS = dict(
         _swarm("logistic", **_LABELS, runs=32),
         _swarm("mlp", **_NETWORK, runs=32),
         _swarm("selection", selects=True),
-        *(_swarm(f"{n} mutants", mutants=n, runs=r) for n, r in ((1, 512), (16, 256), (4096, 8))),
-        *(_swarm(f"{n} features", features=n, runs=r) for n, r in ((3, 128), (32, 32), (256, 8))),
+        *(_swarm(f"{n} mutants", mutants=n, runs=r) for n, r in ((1, 1024), (16, 512), (4096, 8))),
+        *(_swarm(f"{n} features", features=n, runs=r) for n, r in ((3, 256), (32, 64), (256, 8))),
         _swarm("one run", runs=1),
         *(_alone(name, n) for name in ("kalman", "erm") for n in (3, 8, 16, 32, 128, 256)),
         *(_alone(name, n) for name in (*_LEARNERS, "sgd") for n in (4, 32)),

@@ -99,7 +99,7 @@ def test_a_batch_mends_only_the_members_that_need_it(monkeypatch):
         return value + shift
 
     def mended(value):
-        return shortcuts.unless_rarely(value % 7 == 0, -value, rare, value, 100.0)
+        return shortcuts.if_each(value % 7 == 0, -value, rare, value, 100.0)
 
     with variants_for("gpu"):
         found = jax.block_until_ready(jax.jit(jax.vmap(jax.vmap(mended)))(values))

@@ -73,3 +73,15 @@ def test_slopes_match_differences_also_at_a_special_value_and_past_a_fallback(fe
             step = 1e-7 * max(values[path], 0.1)
             difference = (regret(values) - regret(values | {path: values[path] - step})) / step
             assert float(found) == pytest.approx(float(difference), rel=2e-3, abs=1e-8), path
+
+
+@pytest.mark.parametrize("features", [4, pytest.param(17, marks=pytest.mark.extended)])
+def test_the_floor_follows_jumps_that_dwarf_the_noise(features):
+    """With no noise, each round after a jump removes one of the dimensions of its error."""
+    world = ds.Environment(features=features, noise=0.0, initial_scale=0.3)
+    simulation = ds.Simulation(environment=world, learner=ds.Floor(), swarm=None)
+    run = jax.vmap(lambda key: ds.simulate(simulation, key, 1000))(jax.random.split(KEY, 100))
+    ages = slice(2 * features, 30)
+    assert run.regret["base"].max() < 20 * features**2 * 0.3**2 * 2
+    late = run.age_totals["base"][:, ages].sum() / run.age_counts[:, ages].sum()
+    assert late < 1e-5 * 0.3**2

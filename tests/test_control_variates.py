@@ -52,6 +52,8 @@ def test_each_grid_point_says_which_mean_it_has():
     assert table["regret_se"][1] < plain[1] / 2
     parts = table[["regret_start", "regret_gap", "regret_adaptation"]].sum(axis=1)
     np.testing.assert_allclose(parts, table["regret"], rtol=1e-5)
+    picked = results.isel(run=np.flatnonzero(final[1] > final[1].median()))
+    assert not ds.summary(picked)["control_variates"].any()
     few = results.isel(run=slice(39))
     assert not ds.compare(few, "base", "base")["control_variates"].any()
     assert "no control variates" in headline(few)

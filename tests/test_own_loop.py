@@ -153,3 +153,14 @@ def test_eager_calls_compile_once_whatever_the_numbers():
     assert second[0] == first[0] == pytest.approx(2 / 2.1)
     with pytest.raises(ds.StudyError, match="out of range"):
         play(-1.0)
+
+
+def test_eager_calls_follow_a_change_to_what_your_own_code_refers_to():
+    factor = [1.0]
+    model = ds.CustomModel(function=lambda params, x: factor[0] * jnp.dot(np.abs(x), params))
+    ensemble = ds.Ensemble(model=model, learner=None, swarm=ds.Swarm(size=0), synthesis={})
+    state, ones = jax.eval_shape(ensemble.init, jax.random.key(0), np.ones(3)), np.ones(3)
+    state = jax.tree.map(jnp.zeros_like, state)
+    assert ensemble.predict(state, ones, base=ones).members == 3
+    factor[0] = 2.0
+    assert ensemble.predict(state, ones, base=ones).members == 6

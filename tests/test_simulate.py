@@ -216,3 +216,18 @@ def test_a_vmap_that_is_taken_in_groups_keeps_its_order(monkeypatch):
     np.testing.assert_array_equal(found[1], keys[:, 0])
     assert "scan" in str(jax.make_jaxpr(jax.vmap(doubled, (None, 0)))(2.0, keys))
     assert jax.grad(lambda s: jax.vmap(doubled, (None, 0))(s, keys)[0].sum())(2.0) == keys.sum()
+
+
+@pytest.mark.any_device
+@pytest.mark.extended
+def test_your_own_code_may_close_over_what_is_traced():
+    def regret(gain, key):
+        model = ds.CustomModel(function=lambda params, x: gain * params @ x, params=np.zeros(4))
+        changes = {"model": model, "learner": "optax", "swarm.size": 2, "synthesis": {}}
+        return ds.simulate(ds.replace(ds.Simulation(), changes), key, 20).regret["best_member"][-1]
+
+    keys, gains = jax.random.split(jax.random.key(0), 5), jnp.linspace(0.5, 1.5, 5)
+    one = jax.jit(regret)
+    assert_close(jax.vmap(regret)(gains, keys), np.array(list(map(one, gains, keys))))
+    difference = (one(1.001, keys[0]) - one(0.999, keys[0])) / 0.002
+    np.testing.assert_allclose(jax.grad(regret)(1.0, keys[0]), difference, rtol=0.02)

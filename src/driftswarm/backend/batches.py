@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from driftswarm.backend.compiler import CACHE_BYTES, FUSES_LOOPS
 from driftswarm.backend.devices import by_device
-from driftswarm.backend.shortcuts import shortcut
+from driftswarm.backend.shortcuts import shortcut, with_explicit_arguments
 
 T = TypeVar("T")
 
@@ -22,33 +22,35 @@ def evenly(total: int, most: int) -> int:
 
 def in_cache(function: Callable[[Any, jax.Array], T], size: int, given: Any, key: jax.Array) -> T:
     """`function(given, key)`, which works on `size` bytes. A CPU takes many keys in groups."""
-    if not FUSES_LOOPS:  # then every operation costs a call, so the widest batch is the best
-        return by_device(function, function, given, key)
-    traced: Any = jax.jit(function)  # so that it is traced once
+    # Before loops were fused, every operation cost a call, so the widest batch was the best.
+    on_a_cpu = functools.partial(_in_groups, function, size) if FUSES_LOOPS else function
+    return by_device(on_a_cpu, function, given, key)
+
+
+def _in_groups(function: Callable[..., T], size: int, *arguments: Any) -> T:
+    closed, given = with_explicit_arguments(function, *arguments)
+    traced = jax.jit(closed)
     grouped: Any = jax.custom_batching.custom_vmap(traced)
 
-    def in_groups(count: int, batched: Any, *arguments: Any) -> tuple[Any, Any]:
-        leaves, structure = jax.tree.flatten(arguments)
-        own = {n: leaves[n] for n, is_own in enumerate(jax.tree.leaves(batched)) if is_own}
+    def batch(count: int, batched: Any, given: Any) -> tuple[Any, Any]:
+        (leaves, structure), flags = jax.tree.flatten(given), jax.tree.leaves(batched)
+        own = {n: leaves[n] for n, is_own in enumerate(flags) if is_own}
 
         def one(own: dict[int, jax.Array]) -> Any:
-            filled = [own.get(n, leaf) for n, leaf in enumerate(leaves)]
-            return traced(*jax.tree.unflatten(structure, filled))
+            return traced(structure.unflatten(own.get(n, leaf) for n, leaf in enumerate(leaves)))
 
         # The batch may be sharded, so every device has a share of each group.
         devices = jax.device_count("cpu")
         width = devices * evenly(math.ceil(count / devices) or 1, CACHE_BYTES // size)
-        if width >= count or not batched[1]:  # with one key, the batch shares its draws
+        if width >= count or not flags[-1]:  # with one key, the batch shares its draws
             found = jax.vmap(one, axis_size=count)(own)
         else:
-            groups = jax.tree.map(functools.partial(_cut, width), own)
-            found = jax.tree.map(
-                functools.partial(_joined, count), jax.lax.map(jax.vmap(one), groups)
-            )
+            groups = jax.lax.map(jax.vmap(one), jax.tree.map(functools.partial(_cut, width), own))
+            found = jax.tree.map(functools.partial(_joined, count), groups)
         return found, jax.tree.map(lambda _: True, found)
 
-    grouped.def_vmap(in_groups)
-    result: T = by_device(shortcut(grouped, traced), traced, given, key)
+    grouped.def_vmap(batch)
+    result: T = shortcut(grouped, traced)(given)
     return result
 
 

@@ -25,12 +25,32 @@ def one_at_a_time(function: Callable[..., T], *arguments: Any) -> T:
     return by_device(jax.custom_batching.sequential_vmap(function), function, *arguments)
 
 
-def unless_rarely(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
-    """`rare(*arguments)` if `condition` holds, or else `usual`. It has no reverse mode.
+def if_each(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
+    """As `if_any`, but a batch pays only for its members that need it, unless differentiated."""
+    closed, given = with_explicit_arguments(rare, *arguments)
+    function: Callable[..., T] = shortcut(
+        lambda condition, usual, given: _for_each(condition, usual, closed, given),
+        lambda condition, usual, given: if_any(condition, usual, closed, given),
+    )
+    return function(condition, usual, given)
 
-    A batch pays only for those of its members where the condition holds.
+
+def with_explicit_arguments(function: Callable[..., T], *arguments: Any) -> tuple[Any, Any]:
+    """`function`, traced, and its one argument: a pair of all it closes over and its `arguments`.
+
+    Rules for derivatives and batches cannot close over traced values, and a user's code may.
     """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
 
+    def closed(given: Any) -> Any:
+        found = jax.core.eval_jaxpr(jaxpr, given[0], *jax.tree.leaves(given[1]))
+        return jax.tree.unflatten(structure, found)
+
+    return closed, (list(traced.consts), arguments)
+
+
+def _for_each(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
     def one(condition: jax.Array, usual: T, arguments: Any) -> Any:
         return jax.lax.cond(condition, lambda: rare(*arguments), lambda: usual)
 
@@ -48,7 +68,7 @@ def unless_rarely(condition: jax.Array, usual: T, rare: Callable[..., T], *argum
 
 
 def _in_groups(rare: Callable[..., T]) -> Callable[..., T]:
-    """`unless_rarely` over a first axis, into which any enclosing `vmap` is folded."""
+    """`_for_each` over a first axis, into which any enclosing `vmap` is folded."""
 
     @jax.custom_batching.custom_vmap
     def mended(condition: jax.Array, usual: T, arguments: Any) -> Any:
@@ -59,8 +79,7 @@ def _in_groups(rare: Callable[..., T]) -> Callable[..., T]:
         def mend(number: jax.Array, found: T) -> Any:
             rows = jax.lax.dynamic_slice_in_dim(chosen, number * group, group)
             own = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), arguments)
-            with jax.default_matmul_precision("highest"):  # a rule is traced after any setting ends
-                made = jax.vmap(rare)(*own)
+            made = jax.vmap(rare)(*own)
             return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), found, made)
 
         if group == size:
@@ -82,24 +101,17 @@ def _in_groups(rare: Callable[..., T]) -> Callable[..., T]:
     return mended
 
 
-def seldom(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
-    """As `unless_rarely`, but with derivatives, for which a whole batch pays."""
-    function: Callable[..., T] = shortcut(
-        lambda condition, usual, *given: unless_rarely(condition, usual, rare, *given),
-        lambda condition, usual, *given: unless_unsound(~condition, usual, rare, *given),
-    )
-    return function(condition, usual, *arguments)
-
-
-def unless_unsound(sound: jax.Array, found: T, careful: Callable[..., T], *arguments: Any) -> T:
-    """`found`, or `careful(*arguments)` where that is not `sound`. It has a reverse mode."""
+def if_any(condition: jax.Array, usual: T, rare: Callable[..., T], *arguments: Any) -> T:
+    """`rare(*arguments)` if `condition` holds, or else `usual`. If any of a batch does, all pay."""
 
     @jax.checkpoint  # or the usual branch would have to store as much as this one
-    def repaired(found: T, *arguments: Any) -> T:
-        mended: T = jax.tree.map(functools.partial(jnp.where, sound), found, careful(*arguments))
+    def repaired(usual: T, *arguments: Any) -> T:
+        mended: T = jax.tree.map(functools.partial(jnp.where, condition), rare(*arguments), usual)
         return mended
 
-    result: T = jax.lax.cond(batch_max(~sound), repaired, lambda same, *_: same, found, *arguments)
+    result: T = jax.lax.cond(
+        batch_max(condition), repaired, lambda same, *_: same, usual, *arguments
+    )
     return result
 
 
@@ -128,8 +140,7 @@ def shortcut(fast: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T
             given = [values.get(n, leaf) for n, leaf in enumerate(leaves)]
             return plain(*jax.tree.unflatten(structure, given))
 
-        with jax.default_matmul_precision("highest"):
-            return jax.jvp(of_moving, ({n: leaves[n] for n in moving},), (moving,))
+        return jax.jvp(of_moving, ({n: leaves[n] for n in moving},), (moving,))
 
     function.defjvp(slope, symbolic_zeros=True)
     return function

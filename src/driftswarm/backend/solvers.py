@@ -9,18 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from driftswarm.backend.devices import for_accelerator
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.meshes import varying_like
 from driftswarm.backend.shortcuts import one_at_a_time
 
 MOST_ELIMINATED = 16
+MOST_SIDE_BY_SIDE = 28  # up to this size, elimination still beats LAPACK on a batch
+_FEWEST_SIDE_BY_SIDE = 8
 # Rules for derivatives are traced later, outside any setting that was in force.
 _times = functools.partial(jnp.matmul, precision="highest")
 
 
 def solve_positive(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The solution of a positive definite system, and whether it kept half its digits."""
-    if len(matrix) > MOST_ELIMINATED:
+    if len(matrix) > MOST_SIDE_BY_SIDE or (len(matrix) > MOST_ELIMINATED and for_accelerator()):
         return one_at_a_time(_by_cholesky, matrix, vector)
     solutions, sounds = _eliminate(jnp.concatenate([matrix, vector[None]])[..., None])
     return solutions[:, 0], sounds[0]
@@ -116,6 +119,11 @@ def _eliminate(system: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     The last axis is a batch of systems, across which each step vectorises.
     """
+    if system.shape[1] > MOST_ELIMINATED and system.shape[-1] < _FEWEST_SIDE_BY_SIDE:
+        solution, sound = jax.lax.map(
+            lambda one: _by_cholesky(one[:-1], one[-1]), jnp.moveaxis(system, -1, 0)
+        )
+        return solution.T, sound
     rows, sound = materialised(system), jnp.ones(system.shape[-1], bool)
     system, size = rows, system.shape[1]
     for column in range(size):

@@ -11,6 +11,7 @@ import numpy as np
 from driftswarm.backend.meshes import varying_like
 from driftswarm.core.component import Component, Number, map_numbers
 from driftswarm.core.derivatives import without_derivative
+from driftswarm.core.tables import holds_users_code
 
 C = TypeVar("C", bound=Component)
 T = TypeVar("T")
@@ -36,18 +37,19 @@ def only_if(condition: jax.Array, step: Callable[[T], T], state: T) -> T:
 
 
 def compiled_if_eager(function: Callable[..., T]) -> Callable[..., T]:
-    """Decorate a pure function of a valid component and arrays, so that an eager call is quick."""
+    """Decorate a pure function of a valid component and arrays, so that an eager call is quick.
+
+    A user's own code is still run line by line.
+    """
     compiled = jax.jit(function)
 
     @functools.wraps(function)
     def call(component: Component, *arguments: Any) -> T:
-        given = jax.tree.leaves(arguments)
-        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in given)
-        # A user's model may take flags or text beside its arrays, which `jit` would not keep.
-        are_arrays = all(
-            isinstance(leaf, jax.Array | np.ndarray | np.generic | float) for leaf in given
-        )
-        return (compiled if are_arrays and not is_traced else function)(component, *arguments)
+        parts = jax.tree.leaves((component, arguments), lambda node: isinstance(node, Component))
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(parts))
+        # `jit` would miss a later change to anything that a user's code refers to.
+        compiles = not is_traced and not holds_users_code(parts)
+        return (compiled if compiles else function)(component, *arguments)
 
     return call
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from driftswarm.backend.devices import by_device
 from driftswarm.backend.sequences import running_sums
-from driftswarm.backend.shortcuts import unless_unsound
+from driftswarm.backend.shortcuts import if_any
 from driftswarm.backend.solvers import MOST_ELIMINATED, solve_lower
 from driftswarm.core.component import PyTree
 from driftswarm.predictors.player import Player
@@ -51,7 +51,7 @@ class ConditioningPlayer(Player, abc.ABC):
 
         def factored(state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
             found, sound = self.at_once(state, rounds)
-            return unless_unsound(sound, found, self.by_round, state, rounds)
+            return if_any(~sound, found, self.by_round, state, rounds)
 
         if rounds.x.shape[1] > MOST_ELIMINATED:
             return factored(state, rounds)

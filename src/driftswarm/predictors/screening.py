@@ -110,4 +110,4 @@ def _is_sound(leaf: Any) -> jax.Array:
 
 def _zero_where_bad(leaf: Any) -> Any:
     """Even a round that is skipped must hold no NaN, which would reach a gradient."""
-    return jnp.where(_is_sound(leaf), leaf, 0) if is_real(leaf) else leaf
+    return jnp.where(_is_sound(leaf), jnp.asarray(leaf), 0) if is_real(leaf) else leaf

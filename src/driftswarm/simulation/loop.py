@@ -78,7 +78,7 @@ class Run:
     def __init__(
         self, simulation: Simulation, key: jax.Array, recording: Recording, tables: PyTree = None
     ) -> None:
-        """Another run's `tables` save making them again."""
+        """Given another run's `tables`, the compiler drops the work of making its own."""
         self.world: Any = simulation.environment
         self.recording, self.key = recording, key
         self.thinning = Thinning(recording.steps, recording.every, recording.chunk)

@@ -169,14 +169,9 @@ def _read_table(chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile
             chunk = screening.without_footnotes(chunk, roles[0][0])
         rows += len(chunk)
         tails = [*tails[-1:], chunk.tail(screening.SUMMARY_ROWS)]
-        with ThreadPoolExecutor(
-            usable_cores()
-        ) as pool:  # Arrow's work on text frees the interpreter
-            list(
-                pool.map(
-                    Column.extend, columns.values(), [chunk.iloc[:, place] for place in columns]
-                )
-            )
+        cells = [chunk.iloc[:, place] for place in columns]
+        with ThreadPoolExecutor(usable_cores()) as pool:  # Arrow frees the interpreter
+            list(pool.map(Column.extend, columns.values(), cells))
         for place, parts in labels.items():
             parts.append(chunk.iloc[:, place].copy())
     if not rows:

@@ -18,8 +18,11 @@ from driftswarm.worlds.laws import Gaussian, Laplace, Law, StudentT, UniformLaw
 from driftswarm.worlds.world import Round, World
 
 _STRIDE = 4  # lags are followed over so many rounds at a time, of which a chunk has a whole number
-_MEMORIES = (3, 8, 20, 50, 120, 300, 800)
-CONTROLS = (*(f"lag_{rounds}" for rounds in _MEMORIES), "lag_all", "changes", "noise", "start")
+_MEMORIES = (20, 3, 120, 300, 50, 8, 800)
+_LAGS = (*(f"lag_{rounds}" for rounds in _MEMORIES), "lag_all")
+CONTROLS = (_LAGS[-1], _LAGS[0], "start", *_LAGS[1:3], "noise", *_LAGS[3:-1], "changes")
+"""Their names, with the most useful first."""
+_ORDER = np.array([(*_LAGS, "changes", "noise", "start").index(name) for name in CONTROLS])
 _LEAST_JUMP = 1e-3  # as a share of the truth's size, below which rounding would bias a lag
 _LEAST_DEGREES = 8  # with fewer, a square's variance has no variance, and nor has a regression's
 
@@ -90,7 +93,7 @@ class Controls(NamedTuple):
         used += [not world.model.gives_probabilities, True]
         tame = [law.degrees > _LEAST_DEGREES for law in _laws(world) if isinstance(law, StudentT)]
         values = jnp.where(jnp.array(used), jnp.append(self.totals.total, start), 0)
-        return jnp.where(jnp.array([True, *tame]).all(), values, jnp.nan)
+        return jnp.where(jnp.array([True, *tame]).all(), values[_ORDER], jnp.nan)
 
 
 def _laws(world: Environment) -> list[Law]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from driftswarm.backend.devices import by_device
 from driftswarm.backend.sequences import discounted_sums
-from driftswarm.backend.shortcuts import stays_at, unless_unsound
+from driftswarm.backend.shortcuts import if_any, stays_at
 from driftswarm.core import draws
 from driftswarm.core.component import (
     PyTree,
@@ -107,7 +107,7 @@ class Environment(World, kind="simulated"):
         return self.model.parameter_count(self.features)
 
     def check(self, checker: Checker) -> None:
-        for method in ("init", "step", "advance", "inputs"):
+        for method in ("init", "step", "advance", "inputs", "unit_start", "unit_noise"):
             own = getattr(type(self), method) is getattr(Environment, method)
             problem = (
                 "cannot be overridden, because risks are worked out for the data as it is drawn "
@@ -206,6 +206,6 @@ class Environment(World, kind="simulated"):
 
         def if_needed(white: jax.Array) -> jax.Array:
             is_white = stays_at(jnp.asarray(self.correlation, float), 0.0)
-            return unless_unsound(is_white, white, correlated, white)
+            return if_any(~is_white, white, correlated, white)
 
         return by_device(if_needed, correlated, white).T

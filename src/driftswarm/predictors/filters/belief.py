@@ -3,7 +3,8 @@
 The textbook covariance loses definiteness once the prior variance is about a million times the
 noise variance, and widening a square root of it costs O(p³). So the covariance is held in two
 parts, as S Sᵀ + W. The root S carries the prior. W is the covariance that a filter would have if it
-had known the start, so it is never large. Every update costs O(p²).
+had known the start, so a vague prior never enters it, and each round widens it again. An
+ordinary update costs O(p²).
 """
 
 from typing import NamedTuple
@@ -36,6 +37,20 @@ class Belief(NamedTuple):
     def widened(self, variance: Scalar) -> "Belief":
         """The belief with `variance`·I added to its covariance."""
         return self._replace(walk=self.walk + variance * jnp.eye(len(self.walk)))
+
+    def jolted(self, variance: Scalar) -> "Belief":
+        """As `widened`, in O(p³), for a variance that dwarfs the noise and does not come again."""
+
+        def orthogonalise(rows: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+            # One step of modified Gram-Schmidt, which yields a column of the new root.
+            overlaps = jnp.sum(rows * rows[index][None], 1)
+            inverse_norm = safe_divide(1, safe_sqrt(overlaps[index]))
+            column = overlaps * inverse_norm
+            return rows - column[:, None] * (rows[index] * inverse_norm)[None], column
+
+        size = len(self.root)
+        wide = jnp.concatenate([self.root, safe_sqrt(variance) * jnp.eye(size)], 1)
+        return self._replace(root=jax.lax.scan(orthogonalise, wide, jnp.arange(size))[1].T)
 
     def observed(self, x: jax.Array, y: jax.Array, noise_variance: Scalar) -> "Belief":
         """The posterior after seeing y = x·β + noise.

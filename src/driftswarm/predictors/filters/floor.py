@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.shortcuts import if_any
 from driftswarm.core.component import PyTree
 from driftswarm.core.errors import StudyError
 from driftswarm.core.validation import Checker
@@ -17,6 +18,8 @@ from driftswarm.worlds.environment import Environment
 from driftswarm.worlds.laws import Gaussian
 from driftswarm.worlds.population import is_exact
 from driftswarm.worlds.world import Round
+
+_HUGE_JUMP = 1e3  # times the variance of the noise
 
 
 class FloorState(NamedTuple):
@@ -100,7 +103,11 @@ class Floor(Learner, kind="floor"):
         return state.belief.mean.total
 
     def reveal(self, state: FloorState, changed: jax.Array) -> FloorState:
-        return state._replace(belief=state.belief.widened(jnp.where(changed, state.jump, 0)))
+        widened = state.belief.widened(jnp.where(changed, state.jump, 0))
+        is_huge = changed & (state.jump > _HUGE_JUMP * state.noise)
+        return state._replace(
+            belief=if_any(is_huge, widened, Belief.jolted, state.belief, state.jump)
+        )
 
     def update(self, state: FloorState, observation: Observation) -> FloorState:
         belief = state.belief.observed(observation.x, observation.y, state.noise)

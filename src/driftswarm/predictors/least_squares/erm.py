@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from driftswarm.backend.hints import scan_rows
 from driftswarm.backend.reductions import sum_last
-from driftswarm.backend.shortcuts import stays_at, unless_unsound
+from driftswarm.backend.shortcuts import if_any, stays_at
 from driftswarm.backend.solvers import MOST_ELIMINATED, cholesky, inverted, is_sound, solve_lower
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.doubled import Doubled
@@ -54,7 +54,7 @@ class _ERMPlayer(ConditioningPlayer):
         covariance, mean, sound = inverted(matrix, vector)
         sound &= is_sound(1, jnp.max(rounds.x**2, 0) @ jnp.diagonal(covariance))
         found = self._summed(state, rounds), scan_rows(step, (mean, covariance), rounds[:2])[1]
-        return unless_unsound(sound & self._remembers_all, found, self.by_round, state, rounds)
+        return if_any(~(sound & self._remembers_all), found, self.by_round, state, rounds)
 
     @property
     def _remembers_all(self) -> jax.Array:

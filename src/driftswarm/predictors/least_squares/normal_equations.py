@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.meshes import varying_like
 from driftswarm.backend.reductions import dot_first
-from driftswarm.backend.shortcuts import unless_rarely
+from driftswarm.backend.shortcuts import if_each
 from driftswarm.backend.solvers import solve_positive
 from driftswarm.core.component import PyTree, Scalar
 from driftswarm.core.doubled import Compensated, Doubled
@@ -65,7 +65,7 @@ def _solve(resolution: float, gram: Doubled, ridge: jax.Array, vector: Doubled) 
     def repair(gram: Doubled, ridge: jax.Array, vector: Doubled) -> jax.Array:
         return solve_ill_conditioned(gram, ridge, vector, resolution)
 
-    return unless_rarely(~sound, solution, repair, gram, ridge, vector)
+    return if_each(~sound, solution, repair, gram, ridge, vector)
 
 
 _fit = jax.custom_jvp(_solve, nondiff_argnums=(0,))

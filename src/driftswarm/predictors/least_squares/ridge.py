@@ -4,7 +4,7 @@ import abc
 
 import jax
 
-from driftswarm.backend.solvers import MOST_ELIMINATED
+from driftswarm.backend.solvers import MOST_SIDE_BY_SIDE
 from driftswarm.core.component import PyTree, Scalar, is_built_in, number
 from driftswarm.core.doubled import Doubled
 from driftswarm.predictors.learner import LinearLearner
@@ -35,7 +35,7 @@ class RidgePlayer(Player):
     """Small systems are several times cheaper to solve side by side than one after another."""
 
     def fits(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
-        if rounds.x.shape[-1] > MOST_ELIMINATED:
+        if rounds.x.shape[-1] > MOST_SIDE_BY_SIDE:
             return super().fits(state, rounds)
         state, sums = self.scan(state, rounds, lambda state, *_: self.predictor.sums(state))
         return state, jax.vmap(ridge_fit, in_axes=(0, None))(sums, self.predictor.ridge)

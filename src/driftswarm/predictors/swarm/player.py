@@ -12,7 +12,7 @@ import numpy as np
 from driftswarm.backend.devices import by_device
 from driftswarm.backend.hints import after, materialised, recomputed_if_cheap, take_row
 from driftswarm.backend.reductions import min_last, sum_last, weighted_columns
-from driftswarm.backend.shortcuts import seldom
+from driftswarm.backend.shortcuts import if_each
 from driftswarm.core.component import PyTree
 from driftswarm.core.tracing import float_limits
 from driftswarm.models.fits import WeightedMembers, combined, members_of, simplified
@@ -143,7 +143,7 @@ class SwarmPlayer(Player):
         if risk.takes_turns:
             needed = (reference.weight > 0) | ("iterates" in self.wanted)
             unknown = jax.tree.map(jnp.zeros_like, best)
-            best = seldom(needed, unknown, _best_in_full, risk, base, offsets, reference)
+            best = if_each(needed, unknown, _best_in_full, risk, base, offsets, reference)
         scores = {
             "base": members[0],
             # With no mutants the swarm is its base, and so is its typical member.

@@ -11,6 +11,7 @@ from driftswarm.backend.hints import after, materialised
 from driftswarm.backend.reductions import spread
 from driftswarm.core import draws
 from driftswarm.core.component import Part, PyTree, Unused, count, idle_if_zero, named_parts, part
+from driftswarm.core.tracing import compiled_if_eager
 from driftswarm.core.validation import Checker, check_field
 from driftswarm.models.fits import WeightedMembers, combined, simplified
 from driftswarm.models.losses import shaped_like
@@ -150,8 +151,9 @@ class Swarm(Composite, kind="swarm"):
             The next state, with its `learner` unchanged.
         """
         if increments is None:
-            drawn = self.increments(state.key_data, len(state.offsets))
-            increments = drawn.after(state.round, 1)[0]
+            own = type(self).increments is not Swarm.increments
+            drawer = self if own else Swarm(size=self.size, mutation=self.mutation)
+            increments = _drawn(drawer, state.key_data, state.round, state.offsets)
         chex.assert_equal_shape([increments, state.offsets])
         members, offsets = after(self.predictions(state, seen.model, base, seen.x), state.offsets)
         mutation, rules = self.mutation, self.rules.items()
@@ -360,6 +362,12 @@ class Swarm(Composite, kind="swarm"):
             rules={name: rule.reindexed(state.rules[name], parents) for name, rule in rules},
             selection=scores,
         )
+
+
+@compiled_if_eager
+def _drawn(swarm: Swarm, key: jax.Array, round_: jax.Array, offsets: jax.Array) -> jax.Array:
+    """Apart from the rest of a step, so that it is compiled once even beside a user's own code."""
+    return swarm.increments(key, len(offsets)).after(round_, 1)[0]
 
 
 @played_by(SwarmPlayer)

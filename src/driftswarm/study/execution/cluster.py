@@ -45,9 +45,7 @@ def joined(scheduler: Any, devices: str | int | None) -> Iterator["Cluster"]:
         raise bad_value("scheduler", scheduler, "is not an address or a distributed.Client.")
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings(
-            "ignore", "Sending large graph"
-        )  # a stored state, which is sent once
+        warnings.filterwarnings("ignore", "Sending large graph")  # a stored state, sent once
         try:
             client: Any = scheduler
             if isinstance(scheduler, str):
@@ -211,7 +209,7 @@ def _offer(wanted: dict[str, str], devices: str | int | None, dask_worker: Any) 
 
 
 def _play_slice(
-    request: _Slice, kept: BlockState, wanted: dict[str, str], devices: str | int | None
+    request: _Slice, kept: Any, wanted: dict[str, str], devices: str | int | None
 ) -> BlockState:
     _check_versions(wanted)  # a worker may have joined since the study began
     return play_slice(

@@ -5,21 +5,21 @@ import xarray as xr
 
 from driftswarm.core.means import Floats, Mean
 from driftswarm.study.results.dataset import has_mean
+from driftswarm.worlds.controls import CONTROLS
 
 FEWEST_RUNS = 40
 _RUNS_PER_CONTROL = 12
 _ROUNDING = 1e-3  # a mix of controls with less spread than this may owe its mean to rounding
-_BY_USE = ("lag_all", "lag_20", "start", "lag_3", "lag_120", "noise", "lag_300", "lag_50")
-"""The order in which a small study takes up the controls, before any others."""
 
 
 def uses_controls(results: xr.Dataset) -> xr.DataArray:
     """Whether means are controlled, at each grid point."""
-    nowhere = xr.zeros_like(
-        results["final_regret"].isel(run=0, predictor=0, missing_dims="ignore", drop=True), bool
-    )
-    if "controls" not in results or not has_mean(results) or results.sizes["run"] < FEWEST_RUNS:
-        return nowhere
+    first = results["final_regret"].isel(run=0, predictor=0, missing_dims="ignore", drop=True)
+    # In runs that were picked for their results, the controls no longer have a mean of 0.
+    is_unbroken = results.sizes["run"] >= FEWEST_RUNS and (np.diff(results["run"]) == 1).all()
+    are_whole = "controls" in results and results.sizes.get("control") == len(CONTROLS)
+    if not (is_unbroken and are_whole and has_mean(results)):
+        return xr.zeros_like(first, bool)
     return (abs(results["controls"]) < np.inf).all(("control", "run"))
 
 
@@ -30,8 +30,7 @@ def mean_over_runs(results: xr.Dataset, samples: xr.DataArray) -> tuple[xr.DataA
     plain = Mean.of(ordered.values)
     found = np.stack([plain.value, plain.standard_error])
     if usable.any():
-        names = list(dict.fromkeys([*_BY_USE, *results["control"].values]))
-        controls = results["controls"].sel(control=names[: runs // _RUNS_PER_CONTROL])
+        controls = results["controls"].sel(control=[*CONTROLS[: runs // _RUNS_PER_CONTROL]])
         values = controls.transpose(*usable.dims, "run", "control").values
         for point in filter(usable.values.__getitem__, np.ndindex(usable.shape)):
             columns, own = ordered.values[:, *point].reshape(runs, -1), found[:, *point]
