@@ -162,3 +162,25 @@ def test_a_call_on_few_runs_is_short_though_it_does_little_arithmetic():
     recording = Recording(10**9, every=10**7)
     layout = plan_layout(LIGHT.simulation, recording, 4, card, 1, 1)
     assert layout.groups * layout.chunks * recording.chunk * 20e-6 < 1  # seconds, at 10 launches
+
+
+def test_a_shortcut_and_its_plain_form_may_put_a_batch_on_other_axes():
+    def running(values):  # whose batch comes out second
+        return jax.lax.scan(lambda total, value: (total + value,) * 2, 0.0, values)[1]
+
+    summed = jax.jit(jax.vmap(shortcuts.shortcut(jnp.cumsum, running)))
+    values = np.arange(9.0).reshape(3, 3)
+    for found in jax.jvp(summed, (values,), (values,)):
+        np.testing.assert_array_equal(found, values.cumsum(1))
+
+
+@pytest.mark.extended
+@pytest.mark.any_device
+def test_a_batch_of_runs_is_differentiated_after_it_was_traced():
+    def regrets(scale, keys):
+        changed = ds.replace(SMALL, {"swarm.mutation.scale": scale})
+        return jax.vmap(lambda key: ds.simulate(changed, key, 3).regret["hedge"])(keys)
+
+    _, slopes = jax.jvp(lambda scale: jax.jit(regrets)(scale, KEYS), (0.1,), (1.0,))
+    differences = (jax.jit(regrets)(0.101, KEYS) - jax.jit(regrets)(0.099, KEYS)) / 0.002
+    np.testing.assert_allclose(slopes, differences, atol=5e-3)

@@ -81,7 +81,7 @@ def test_the_floor_follows_jumps_that_dwarf_the_noise(features):
     world = ds.Environment(features=features, noise=0.0, initial_scale=0.3)
     simulation = ds.Simulation(environment=world, learner=ds.Floor(), swarm=None)
     run = jax.vmap(lambda key: ds.simulate(simulation, key, 1000))(jax.random.split(KEY, 100))
-    ages = slice(2 * features, 30)
+    ages = 3 * features <= ds.AGES
     assert run.regret["base"].max() < 20 * features**2 * 0.3**2 * 2
     late = run.age_totals["base"][:, ages].sum() / run.age_counts[:, ages].sum()
     assert late < 1e-5 * 0.3**2

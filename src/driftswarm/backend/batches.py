@@ -37,7 +37,7 @@ def _in_groups(function: Callable[..., T], size: int, *arguments: Any) -> T:
         own = {n: leaves[n] for n, is_own in enumerate(flags) if is_own}
 
         def one(own: dict[int, jax.Array]) -> Any:
-            return traced(structure.unflatten(own.get(n, leaf) for n, leaf in enumerate(leaves)))
+            return traced(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
         # The batch may be sharded, so every device has a share of each group.
         devices = jax.device_count("cpu")

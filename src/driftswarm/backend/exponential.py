@@ -5,14 +5,14 @@ import math
 import jax
 import jax.numpy as jnp
 
-from driftswarm.backend.devices import for_accelerator
+from driftswarm.backend.devices import WithSlope, for_accelerator
 
 _UNDERFLOW = 87.0  # exp(-x) leaves the normal float32 numbers just past here
 _LOG_2_HIGH = 0.693359375  # so short that whole multiples of it are exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 
 
-@jax.custom_jvp
+@WithSlope
 def exp_minus(x: jax.Array) -> jax.Array:
     """exp(-x) for x >= 0, to rounding."""
     if x.dtype != jnp.float32 or for_accelerator():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
-from driftswarm.backend.devices import for_accelerator
+from driftswarm.backend.devices import WithSlope, for_accelerator
 
 MOST_UNROLLED = 64
 _MOST_UNROLLED_NUMBERS = 8  # single numbers, which do not vectorise once they are written out
@@ -20,7 +20,7 @@ _MOST_SLICES = 16
 # The derivatives below are given whole. Those of the slices would each pad a full array with zeros.
 
 
-@jax.custom_jvp
+@WithSlope
 def dot_first(left: jax.Array, right: jax.Array) -> jax.Array:
     """The sum of products over the first axis. A short one is written out, so that it fuses."""
     if left.ndim == right.ndim == 1 and len(left) > _MOST_UNROLLED_NUMBERS:
@@ -33,13 +33,13 @@ def dot_first(left: jax.Array, right: jax.Array) -> jax.Array:
     return total
 
 
-@jax.custom_jvp
+@WithSlope
 def sum_last(values: jax.Array) -> jax.Array:
     """The sum over the last axis."""
     return _fold(values, jnp.add, jnp.sum)
 
 
-@jax.custom_jvp
+@WithSlope
 def weighted_columns(values: jax.Array, weights: jax.Array) -> jax.Array:
     """The sum of the columns of `values`, each times its weight."""
     if for_accelerator() and len(values) <= _LANES:
@@ -50,7 +50,7 @@ def weighted_columns(values: jax.Array, weights: jax.Array) -> jax.Array:
     return sum_last(values * weights[None])
 
 
-@jax.custom_jvp
+@WithSlope
 def min_last(values: jax.Array) -> jax.Array:
     """The least value along the last axis. There must be no NaN, so one instruction will do."""
     return _fold(values, lambda left, right: jnp.where(left < right, left, right), jnp.min)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from driftswarm.backend.devices import by_device
+from driftswarm.backend.devices import WithSlope, by_device
 from driftswarm.backend.hints import batch_max
 
 T = TypeVar("T")
@@ -129,7 +129,7 @@ def _moves(primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
 
 def shortcut(fast: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T]:
     """The function `fast`, which equals `plain` and leaves all derivatives to it."""
-    function = jax.custom_jvp(fast)
+    function = WithSlope(lambda *given: _batch_first(fast(*given), given))
 
     def slope(primals: Any, tangents: Any) -> Any:
         # What has no tangent must stay out, since some numbers refuse to be differentiated.
@@ -138,12 +138,20 @@ def shortcut(fast: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T
 
         def of_moving(values: dict[int, jax.Array]) -> T:
             given = [values.get(n, leaf) for n, leaf in enumerate(leaves)]
-            return plain(*jax.tree.unflatten(structure, given))
+            return _batch_first(plain(*jax.tree.unflatten(structure, given)), primals)
 
         return jax.jvp(of_moving, ({n: leaves[n] for n in moving},), (moving,))
 
     function.defjvp(slope, symbolic_zeros=True)
     return function
+
+
+def _batch_first(found: T, given: Any) -> T:
+    """`found`, which under `vmap` has a first axis for the batch if any of `given` has one."""
+    leaves = (jnp.ravel(leaf)[:0] for leaf in jax.tree.leaves(given))
+    nothing = jnp.stack([(leaf == leaf).any() for leaf in leaves]).any()
+    same: T = jax.tree.map(lambda leaf: jnp.where(nothing, leaf, leaf), found)
+    return same
 
 
 def _is_still(tangent: Any) -> bool:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftswarm.backend.devices import for_accelerator
+from driftswarm.backend.devices import WithSlope, for_accelerator
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.meshes import varying_like
 from driftswarm.backend.shortcuts import one_at_a_time
@@ -64,7 +64,7 @@ def _slope_of_inverse(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return found, (*moves, np.zeros((), jax.dtypes.float0))
 
 
-@jax.custom_jvp
+@WithSlope
 def cholesky(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The factor of a matrix given as its lower triangle, and whether it kept half its digits."""
     return one_at_a_time(_factor, matrix)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.devices import WithSlope
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.meshes import varying_like
 from driftswarm.backend.reductions import dot_first
@@ -68,7 +69,7 @@ def _solve(resolution: float, gram: Doubled, ridge: jax.Array, vector: Doubled) 
     return if_each(~sound, solution, repair, gram, ridge, vector)
 
 
-_fit = jax.custom_jvp(_solve, nondiff_argnums=(0,))
+_fit = WithSlope(_solve, nondiff_argnums=(0,))
 
 
 @_fit.defjvp
