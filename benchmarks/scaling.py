@@ -52,7 +52,7 @@ def controls(repeats: int) -> list[bool]:
         "sweep": {},
         "runs": 2000,
         "synthesis": {"hedge": {}},
-        "baselines": {"kalman": "kalman"},
+        "baselines": {"kalman": ds.Kalman()},
     }
     study = ds.replace(ds.load_study(), changes)
     studies = {"with": study, "without": ds.replace(study, {"environment.drift": _UnknownDrift()})}

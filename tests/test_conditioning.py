@@ -29,7 +29,7 @@ def assert_follows_numpy(simulation, steps, tolerance):
         assert errors.max() < tolerance * np.linalg.norm(exact, axis=1).max(), name
 
 
-@pytest.mark.parametrize("features", [6, 20])
+@pytest.mark.parametrize("features", [6, pytest.param(33, marks=pytest.mark.extended)])
 def test_float32_follows_float64_and_falls_back_where_it_could_not(features):
     assert_follows_numpy(alone(features, LEARNERS), 200, 2e-4)
     vague = ds.Kalman(prior_variance=1e7, process_variance=0.0)
@@ -40,7 +40,7 @@ def test_float32_follows_float64_and_falls_back_where_it_could_not(features):
 
 @pytest.mark.long
 @pytest.mark.extended
-@pytest.mark.parametrize("features", [8, 64])
+@pytest.mark.parametrize("features", [8, 32, 64])
 def test_rounding_does_not_build_up_on_correlated_features(features):
     assert_follows_numpy(alone(features, LEARNERS, correlation=0.99), 50_000, 2e-3)
 
@@ -55,7 +55,7 @@ def test_a_slow_walk_under_a_vague_prior_stays_definite_in_your_own_loop():
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("features", [3, 18])
+@pytest.mark.parametrize("features", [3, 33])
 def test_slopes_match_differences_also_at_a_special_value_and_past_a_fallback(features, float64):
     simulation = alone(features, {"erm": ds.ERM(), "kalman": ds.Kalman()})
 

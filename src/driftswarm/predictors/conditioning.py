@@ -6,6 +6,7 @@ is what a filter does round by round, and no fit depends on a later target.
 """
 
 import abc
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from driftswarm.backend.devices import by_device
 from driftswarm.backend.sequences import running_sums
 from driftswarm.backend.shortcuts import if_any
-from driftswarm.backend.solvers import MOST_ELIMINATED, solve_lower
+from driftswarm.backend.solvers import solve_lower
 from driftswarm.core.component import PyTree
 from driftswarm.predictors.player import Player
 from driftswarm.worlds.world import Round
@@ -33,6 +34,9 @@ def moves_by_round(factor: jax.Array, gains: jax.Array, errors: jax.Array) -> ja
 class ConditioningPlayer(Player, abc.ABC):
     """It takes a chunk at once, unless that would lose digits or a row might not be finite."""
 
+    most_when_small: ClassVar[int] = 24
+    """Up to so many features, factors cost a CPU more than they save."""
+
     @abc.abstractmethod
     def at_once(self, state: PyTree, rounds: Round) -> tuple[tuple[PyTree, PyTree], jax.Array]:
         """What `fits` gives, and whether it can be trusted."""
@@ -42,7 +46,7 @@ class ConditioningPlayer(Player, abc.ABC):
         return super().fits(state, rounds)
 
     def when_small(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
-        """The same result, for a CPU and so few features that factors cost more than they save."""
+        """The same result, for a CPU and few features."""
         return self.by_round(state, rounds)
 
     def fits(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
@@ -53,6 +57,6 @@ class ConditioningPlayer(Player, abc.ABC):
             found, sound = self.at_once(state, rounds)
             return if_any(~sound, found, self.by_round, state, rounds)
 
-        if rounds.x.shape[1] > MOST_ELIMINATED:
+        if rounds.x.shape[1] > self.most_when_small:
             return factored(state, rounds)
         return by_device(self.when_small, factored, state, rounds)

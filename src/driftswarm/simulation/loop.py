@@ -197,7 +197,10 @@ def scoring_size(simulation: Simulation) -> int:
 def round_bytes(simulation: Simulation) -> int:
     """Roughly what one run's rounds work on, which is best kept in a cache."""
     member = (CHUNK_MULTIPLE + 2) * simulation.parameter_count + scoring_size(simulation)
-    return member * simulation.member_count * jax.dtypes.canonicalize_dtype(float).itemsize
+    matrix = min(simulation.environment.features, 32) ** 2  # larger ones go one at a time
+    return (member * simulation.member_count + matrix) * jax.dtypes.canonicalize_dtype(
+        float
+    ).itemsize
 
 
 def _merged(records: Any) -> Rows:

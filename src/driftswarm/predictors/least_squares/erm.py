@@ -27,6 +27,8 @@ class _ERMPlayer(ConditioningPlayer):
     Each chunk starts afresh from the sums, so rounding cannot build up as in a recursion.
     """
 
+    most_when_small = 32
+
     def by_round(self, state: Doubled, rounds: Round) -> tuple[Doubled, jax.Array]:
         return RidgePlayer(self.predictor, self.key, self.task).fits(state, rounds)
 
