@@ -1,5 +1,6 @@
 """How time and memory grow with the size of a study."""
 
+import dataclasses
 import functools
 import tempfile
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ import driftswarm as ds
 from benchmarks import ours
 from benchmarks.timing import check, in_a_process, time_all
 from benchmarks.workload import Workload
+from driftswarm.study.execution.job import Job
+from driftswarm.study.execution.programs import SERIES
 
 MOST_HEDGES = 10
 MOST_SWEEP_SHARE = 0.7
@@ -42,10 +45,6 @@ def sweep_cost(repeats: int) -> list[bool]:
     return [check(swept <= 16 * MOST_SWEEP_SHARE * one, claim)]
 
 
-class _UnknownDrift(ds.PoissonDrift):
-    """The same draws, from a class for which a study keeps no control variates."""
-
-
 def controls(repeats: int) -> list[bool]:
     """What control variates cost and save in the built-in world."""
     changes = {
@@ -55,10 +54,9 @@ def controls(repeats: int) -> list[bool]:
         "baselines": {"kalman": ds.Kalman()},
     }
     study = ds.replace(ds.load_study(), changes)
-    studies = {"with": study, "without": ds.replace(study, {"environment.drift": _UnknownDrift()})}
-    used, plain = time_all(
-        {n: functools.partial(ds.run, s) for n, s in studies.items()}, repeats
-    ).values()
+    jobs = {name: Job(study) for name in ("with", "without")}
+    jobs["without"].recording = dataclasses.replace(jobs["with"].recording, extras=SERIES)
+    used, plain = time_all({name: job.compute for name, job in jobs.items()}, repeats).values()
     errors = (
         ds.summary(each.outputs).set_index("predictor")["regret_se"] for each in (plain, used)
     )

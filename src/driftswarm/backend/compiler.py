@@ -1,6 +1,8 @@
 """Settings for XLA's CPU compiler. Each changes speed only, and applies to our programs alone."""
 
+import contextlib
 import functools
+import importlib
 from typing import Any
 
 import jax
@@ -49,3 +51,14 @@ def cpu_options() -> dict[str, Any]:
             continue
         known[name] = value
     return known
+
+
+def single_threaded_blas() -> contextlib.AbstractContextManager[Any]:
+    """Older jaxlib calls SciPy's BLAS, whose own threads fight with those that fill the cores."""
+    return contextlib.nullcontext() if FUSES_LOOPS else _blas().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _blas() -> Any:
+    importlib.import_module("scipy.linalg")  # only a library that is loaded can be found
+    return importlib.import_module("threadpoolctl").ThreadpoolController()

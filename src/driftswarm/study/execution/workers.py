@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import jax
 
+from driftswarm.backend.compiler import is_cpu, single_threaded_blas
 from driftswarm.core.errors import bad_value
 from driftswarm.core.host import free_memory, usable_cores
 from driftswarm.study.execution.blocks import Block, BlockState
@@ -54,13 +55,14 @@ class LocalWorkers(Workers):
     def pool(self, limit: int) -> Iterator[Submit]:
         stop = threading.Event()
         executor: Executor = ThreadPoolExecutor(limit, "driftswarm")
-        try:
-            yield lambda block, state, seconds: executor.submit(
-                play_slice, block, state, seconds, self.devices, stop.is_set
-            )
-        finally:
-            stop.set()
-            executor.shutdown(cancel_futures=True)
+        with single_threaded_blas() if is_cpu(self.hardware.platform) else contextlib.nullcontext():
+            try:
+                yield lambda block, state, seconds: executor.submit(
+                    play_slice, block, state, seconds, self.devices, stop.is_set
+                )
+            finally:
+                stop.set()
+                executor.shutdown(cancel_futures=True)
 
 
 def play_slice(
