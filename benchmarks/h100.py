@@ -64,19 +64,20 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "workload": Case(Workload(runs=RUNS), (1, 1, 1)),
-    "32 runs": Case(Workload(runs=32), (1, 1, 1)),
-    "64 features": Case(Workload(features=64, runs=RUNS // 4), (1, 1, 1)),
+    "workload": Case(Workload(runs=RUNS), (7.69, 0.032, 136)),
+    "32 runs": Case(Workload(runs=32), (5, 0.032, 176)),
+    "64 features": Case(Workload(features=64, runs=RUNS // 4), (7.35, 0.032, 1420)),
     "mlp": Case(
-        Workload(model="mlp", learner="sgd", features=4, mutants=64, runs=RUNS // 4), (1, 1, 1)
+        Workload(model="mlp", learner="sgd", features=4, mutants=64, runs=RUNS // 4),
+        (13.8, 1.04, 978),
     ),
-    "selection": Case(Workload(selects=True, runs=RUNS), (1, 1, 1)),
-    "filter swarm": Case(Workload(learner="filter_swarm", mutants=0, runs=RUNS), (1, 1, 1)),
-    "gradient": Case(Workload(runs=RUNS // 16), (1, 1, 1)),
+    "selection": Case(Workload(selects=True, runs=RUNS), (22.4, 0.032, 250)),
+    "filter swarm": Case(Workload(learner="filter_swarm", mutants=0, runs=RUNS), (18, 0, 24100)),
+    "gradient": Case(Workload(runs=RUNS // 16), (21.7, 0.08, 834)),
     "built-in": Case(
-        Workload(features=4, mutants=64, steps=1000, rule="auto", runs=RUNS), (1, 1, 1)
+        Workload(features=4, mutants=64, steps=1000, rule="auto", runs=RUNS), (57.7, 1.1, 1620)
     ),
-    "workload in ds.run": Case(Workload(runs=RUNS), (1, 1, 1)),
+    "workload in ds.run": Case(Workload(runs=RUNS), (8.86, 0.032, 146)),
 }
 
 
