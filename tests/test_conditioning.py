@@ -32,6 +32,7 @@ def assert_follows_numpy(simulation, steps, tolerance):
 @pytest.mark.parametrize("features", [6, pytest.param(33, marks=pytest.mark.extended)])
 def test_float32_follows_float64_and_falls_back_where_it_could_not(features):
     assert_follows_numpy(alone(features, LEARNERS), 200, 2e-4)
+    assert_follows_numpy(alone(features, LEARNERS | {"erm": ds.ERM(discount=0.99)}), 200, 2e-4)
     vague = ds.Kalman(prior_variance=1e7, process_variance=0.0)
     for erm in (ds.ERM(discount=0.99), ds.ERM(ridge=1e-6)):
         hard = LEARNERS | {"erm": erm, "kalman": vague}

@@ -13,7 +13,6 @@ from driftswarm.backend.solvers import MOST_ELIMINATED, cholesky, inverted, is_s
 from driftswarm.core.component import Scalar, number
 from driftswarm.core.doubled import Doubled
 from driftswarm.predictors.conditioning import ConditioningPlayer, moves_by_round
-from driftswarm.predictors.filters.belief import narrowed
 from driftswarm.predictors.least_squares.normal_equations import empty_sums, including
 from driftswarm.predictors.least_squares.ridge import LeastSquares, RidgePlayer
 from driftswarm.predictors.player import played_by
@@ -50,7 +49,8 @@ class _ERMPlayer(ConditioningPlayer):
             pull = (covariance * x[:, None]).sum(0)
             unit = jax.lax.rsqrt(1 + jnp.abs(jnp.sum(pull * x)))
             later = mean + pull * (unit * unit * (y - jnp.sum(mean * x)))
-            return (later, narrowed(covariance, unit * pull)), mean
+            # A chunk is too short to need a margin for rounding, which would cost accuracy.
+            return (later, covariance - jnp.outer(unit * pull, unit * pull)), mean
 
         matrix, vector = self._system(state, rounds)
         covariance, mean, sound = inverted(matrix, vector)
