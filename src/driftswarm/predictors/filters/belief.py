@@ -18,8 +18,6 @@ from driftswarm.core.sums import RunningSum
 from driftswarm.core.tracing import float_limits, safe_divide, safe_sqrt
 from driftswarm.predictors.conditioning import moves_by_round
 
-_ROUNDING_UNITS = 4
-
 
 class Belief(NamedTuple):
     """The distribution N(`mean`, `root`·`root`ᵀ + `walk`)."""
@@ -65,10 +63,11 @@ class Belief(NamedTuple):
         left = safe_sqrt(safe_divide(noise, variance))
         error = y - jnp.sum(self.mean.total * x)
         shrink = gain / (1 + left) + pull * safe_divide(left, noise)
+        taken = pull * safe_divide(1, safe_sqrt(noise))
         return Belief(
             self.mean.add((gain + safe_divide(pull, variance)) * error),
             self.root - shrink[:, None] * spread[None],
-            narrowed(self.walk, pull * safe_divide(1, safe_sqrt(noise))),
+            self.walk - taken[:, None] * taken[None],
         )
 
     def through(
@@ -89,14 +88,6 @@ class Belief(NamedTuple):
         )
         later = Belief(self.mean.add(moves[-1]), factor[rows:, rows:], jnp.zeros_like(covariance))
         return later, self.mean.total[None] + moves[:-1], sound
-
-
-def narrowed(covariance: jax.Array, gain: jax.Array) -> jax.Array:
-    """`covariance` less the outer product of `gain`. Any further axes are a batch."""
-    # Widening the diagonal by its own rounding error keeps the subtraction positive definite.
-    diagonal = jnp.expand_dims(jnp.eye(len(gain)), range(2, covariance.ndim))
-    margin: jax.Array = 1 + _ROUNDING_UNITS * float_limits().eps * diagonal
-    return covariance * margin - gain[:, None] * gain[None]
 
 
 def _with_rounding(noise_variance: Scalar, y: jax.Array) -> jax.Array:

@@ -14,7 +14,8 @@ from driftswarm.backend.hints import materialised
 from driftswarm.backend.reductions import dot_first
 from driftswarm.core.component import Scalar
 from driftswarm.core.tracing import float_limits, safe_divide
-from driftswarm.predictors.filters.belief import narrowed
+
+_ROUNDING_UNITS = 4
 
 
 class Filters(NamedTuple):
@@ -118,9 +119,11 @@ class Filters(NamedTuple):
         total = odds.sum(0)
 
         gain = spread * jax.lax.rsqrt(variance)[None]
+        # Widening the diagonal by its own rounding error keeps the subtraction positive definite.
+        margin = 1 + _ROUNDING_UNITS * limits.eps * jnp.eye(len(x))[:, :, None, None]
         return Filters(
             self.mean + spread * (error / variance)[None],
-            narrowed(self.covariance, gain),
+            self.covariance * margin - gain[:, None] * gain[None],
             later_noise,
             odds / total[None],
             discount * self.evidence + jnp.log(total) - least,

@@ -49,7 +49,6 @@ class _ERMPlayer(ConditioningPlayer):
             pull = (covariance * x[:, None]).sum(0)
             unit = jax.lax.rsqrt(1 + jnp.abs(jnp.sum(pull * x)))
             later = mean + pull * (unit * unit * (y - jnp.sum(mean * x)))
-            # A chunk is too short to need a margin for rounding, which would cost accuracy.
             return (later, covariance - jnp.outer(unit * pull, unit * pull)), mean
 
         matrix, vector = self._system(state, rounds)
