@@ -20,7 +20,7 @@ def one_at_a_time(function: Callable[..., T], *arguments: Any) -> T:
     """Call `function`, on a CPU for one member of any batch at a time. It has no reverse mode.
 
     There a batched LAPACK call blocks a pool thread while it waits for others of the same pool,
-    so as many such calls at once as there are cores never return. It also lets a `cond` skip work.
+    so as many such calls at once as there are cores never return.
     """
     return by_device(jax.custom_batching.sequential_vmap(function), function, *arguments)
 
