@@ -25,7 +25,8 @@ pytestmark = pytest.mark.usefixtures("one_device", "no_report")
 QUICK_SLICES = (
     "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"  # if it was ignored
     "from driftswarm.study.execution import blocks, layout; from driftswarm.cli import main;"
-    "blocks.SLICE_SECONDS = 0.02; layout._WORK_PER_CALL[True] = 10**6; main()"
+    # Each slice is one short call, so that however fast the machine is, there are hundreds.
+    "blocks.SLICE_SECONDS, blocks._MOST_GROWTH = 0, 1; layout._WORK_PER_CALL[True] = 10**5; main()"
 )
 
 
