@@ -10,9 +10,18 @@ from driftswarm.models.linear import Linear, Logistic
 from driftswarm.models.losses import Absolute, CustomLoss, Huber, Log, Loss, Squared
 from driftswarm.models.mlp import MLP
 from driftswarm.models.model import Model
+from driftswarm.predictors.convex.ader import Ader
+from driftswarm.predictors.convex.cbce import CBCE
+from driftswarm.predictors.convex.coin_betting import CoinBetting
+from driftswarm.predictors.convex.ogd import OGD
+from driftswarm.predictors.convex.ons import ONS
+from driftswarm.predictors.detectors.adwin import ADWIN
+from driftswarm.predictors.detectors.detector import Detector
+from driftswarm.predictors.detectors.page_hinkley import PageHinkley
 from driftswarm.predictors.filters.filter_swarm import FilterSwarm
 from driftswarm.predictors.filters.floor import Floor
 from driftswarm.predictors.filters.kalman import Kalman
+from driftswarm.predictors.filters.run_length import RunLength
 from driftswarm.predictors.gradient import Optax
 from driftswarm.predictors.learner import Learner
 from driftswarm.predictors.least_squares.erm import ERM
@@ -20,13 +29,16 @@ from driftswarm.predictors.least_squares.segment import Segment
 from driftswarm.predictors.least_squares.window import Window
 from driftswarm.predictors.predictor import Predictor
 from driftswarm.predictors.rules.adahedge import AdaHedge
+from driftswarm.predictors.rules.adanormalhedge import AdaNormalHedge
 from driftswarm.predictors.rules.allora import Allora
 from driftswarm.predictors.rules.auto import Auto
+from driftswarm.predictors.rules.boa import BOA
 from driftswarm.predictors.rules.fixed_share import FixedShare
 from driftswarm.predictors.rules.hedge import Hedge
 from driftswarm.predictors.rules.leader import Leader
 from driftswarm.predictors.rules.ml_poly import MLPoly
 from driftswarm.predictors.rules.rule import Rule
+from driftswarm.predictors.rules.sleeping import Sleeping
 from driftswarm.predictors.rules.uniform import Uniform
 from driftswarm.predictors.screening import skip_bad_rows
 from driftswarm.predictors.swarm.adaptive import Adaptive
@@ -41,6 +53,7 @@ from driftswarm.predictors.task import Observation, Task
 from driftswarm.predictors.wrappers.bank import Bank
 from driftswarm.predictors.wrappers.delayed import Delayed
 from driftswarm.predictors.wrappers.frozen import Frozen
+from driftswarm.predictors.wrappers.restart import Restart
 from driftswarm.predictors.wrappers.standardised import Standardised
 from driftswarm.predictors.wrappers.wrapper import Wrapped, Wrapper
 from driftswarm.simulation.conformance import ConformanceError, check
@@ -70,21 +83,30 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "ADWIN",
     "AGES",
+    "BOA",
+    "CBCE",
     "ERM",
     "MLP",
+    "OGD",
+    "ONS",
     "Absolute",
     "AdaHedge",
+    "AdaNormalHedge",
     "Adaptive",
+    "Ader",
     "Allora",
     "Auto",
     "Bank",
     "BatchPredictor",
+    "CoinBetting",
     "ConformanceError",
     "Controller",
     "CustomLoss",
     "CustomModel",
     "Delayed",
+    "Detector",
     "Drift",
     "DynamicRegret",
     "Ensemble",
@@ -116,6 +138,7 @@ __all__ = [
     "NoSelection",
     "Observation",
     "Optax",
+    "PageHinkley",
     "PoissonDrift",
     "Predictor",
     "Recorded",
@@ -123,12 +146,15 @@ __all__ = [
     "RenewalDrift",
     "Replay",
     "Resample",
+    "Restart",
     "Round",
     "Rule",
+    "RunLength",
     "ScheduledDrift",
     "Segment",
     "Selection",
     "Simulation",
+    "Sleeping",
     "Squared",
     "Standardised",
     "StaticRegret",

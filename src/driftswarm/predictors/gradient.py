@@ -99,11 +99,7 @@ class Optax(Learner, kind="optax"):
         return state.params
 
     def update(self, state: OptaxState, observation: Observation) -> OptaxState:
-        if not has_slope(observation.objective, state.params):
-            raise StudyError(
-                "optax would never move: the loss, or the model, is made of steps, so its slope is "
-                "0 everywhere. Train on a smooth stand-in, such as the log loss."
-            )
+        require_slope("optax", observation, state.params)
         value, gradient = jax.value_and_grad(observation.objective)(state.params)
         extras = {"value": value, "grad": gradient, "value_fn": observation.objective}
         steps, optimizer = self._transformation().update(
@@ -125,6 +121,15 @@ class Optax(Learner, kind="optax"):
             arguments = {name: _with_whole_keys(value) for name, value in schedule.items()}
             schedule = _schedules()[arguments.pop("name")](**arguments)
         return rate if schedule is None else lambda step: rate * schedule(step)
+
+
+def require_slope(who: str, observation: Observation, params: PyTree) -> None:
+    """Refuse a round whose gradient is 0 everywhere."""
+    if not has_slope(observation.objective, params):
+        raise StudyError(
+            f"{who} would never move: the loss, or the model, is made of steps, so its slope is "
+            "0 everywhere. Train on a smooth stand-in, such as the log loss."
+        )
 
 
 def _finite_slopes(factory: Callable[..., Any]) -> dict[str, float]:

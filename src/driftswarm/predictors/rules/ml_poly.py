@@ -5,9 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from driftswarm.backend.reductions import min_last, sum_last
-from driftswarm.core.tracing import safe_divide
-from driftswarm.predictors.rules.rule import LossRule, RoundLoss, normalise
+from driftswarm.backend.reductions import sum_last
+from driftswarm.predictors.rules.rule import LossRule, RoundLoss, in_largest_unit, normalise
 
 
 class MLPolyState(NamedTuple):
@@ -56,14 +55,11 @@ class MLPoly(LossRule, kind="ml_poly"):
         return normalise(jnp.where(sum_last(scores) > 0, scores, state.sound))
 
     def update(self, state: MLPolyState, predictions: jax.Array, loss: RoundLoss) -> MLPolyState:
-        losses = self.losses(state, predictions, loss)
-        own = 0 if self.gradient_trick else loss(self.predict(state, predictions))
-        regrets = jnp.where(jnp.isfinite(own - losses), own - losses, 0)
-        largest = jnp.maximum(state.largest, -min_last(-jnp.abs(regrets)))
-        shrink, regrets = safe_divide(state.largest, largest), safe_divide(regrets, largest)
+        regrets, sound = self.regrets(state, predictions, loss)
+        largest, shrink, regrets = in_largest_unit(state.largest, regrets)
         return MLPolyState(
             regrets=shrink * state.regrets + regrets,
             squares=shrink**2 * state.squares + regrets**2,
             largest=largest,
-            sound=jnp.isfinite(losses).astype(float),
+            sound=sound,
         )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.hints import materialised
-from driftswarm.backend.reductions import sum_last
+from driftswarm.backend.reductions import min_last, sum_last
 from driftswarm.core.component import Component, PyTree, choice, is_built_in
 from driftswarm.core.derivatives import has_slope
 from driftswarm.core.tracing import safe_divide
@@ -144,10 +144,7 @@ class Rule(Component, abc.ABC):
         Returns:
             The weighted mean of those that are finite, or NaN if none of those has any weight.
         """
-        values = jnp.moveaxis(predictions, 0, -1)
-        finite = jnp.isfinite(values)
-        weights = jnp.where(finite, jnp.broadcast_to(self.weights(state), values.shape), 0)
-        return sum_last(weights * jnp.where(finite, values, 0)) / sum_last(weights)
+        return mean_of_finite(self.weights(state), predictions)
 
 
 class LossRule(Rule):
@@ -191,12 +188,47 @@ class LossRule(Rule):
         linear = jax.vmap(lambda prediction: jnp.sum(slope * (prediction - own)))(predictions)
         return jnp.where(sound, linear, jnp.inf)
 
+    def regrets(
+        self, state: PyTree, predictions: jax.Array, loss: RoundLoss
+    ) -> tuple[jax.Array, jax.Array]:
+        """Compare each member with the combination in one round.
+
+        Args:
+            state: The state before the round.
+            predictions: What the members predicted, with members on the first axis.
+            loss: A function from one prediction to its mean loss in this round.
+
+        Returns:
+            The combination's loss minus each member's, or 0 where that is not finite; and for each
+            member a 1 if it is sound, or a 0 if it has diverged.
+        """
+        losses = self.losses(state, predictions, loss)
+        own = 0 if self.gradient_trick else loss(self.predict(state, predictions))
+        regrets = jnp.where(jnp.isfinite(own - losses), own - losses, 0)
+        return regrets, jnp.isfinite(losses).astype(float)
+
+
+def mean_of_finite(weights: jax.Array, predictions: jax.Array) -> jax.Array:
+    """The weighted mean over members of those `predictions` that are finite."""
+    values = jnp.moveaxis(predictions, 0, -1)
+    finite = jnp.isfinite(values)
+    weights = jnp.where(finite, jnp.broadcast_to(weights, values.shape), 0)
+    return sum_last(weights * jnp.where(finite, values, 0)) / sum_last(weights)
+
 
 def inherited(values: jax.Array, parents: jax.Array) -> jax.Array:
     """Each member's parent's value, along the last axis."""
     return materialised(
         values.at[..., parents].get(mode="promise_in_bounds", wrap_negative_indices=False)
     )
+
+
+def in_largest_unit(
+    largest: jax.Array, regrets: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The `largest` size so far, the factor from the last unit to it, and `regrets` in it."""
+    later = jnp.maximum(largest, -min_last(-jnp.abs(regrets)))
+    return later, safe_divide(largest, later), safe_divide(regrets, later)
 
 
 def normalise(scores: jax.Array) -> jax.Array:

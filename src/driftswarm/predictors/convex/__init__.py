@@ -1,0 +1,1 @@
+"""Learners from online convex optimisation, each with a bound on its regret."""

@@ -1,0 +1,1 @@
+"""Tests that raise an alarm when a stream of losses changes."""
