@@ -108,17 +108,17 @@ def counted(function: Callable[..., Any], *arguments: Any) -> np.ndarray:
 
 def _of_study(workload: Workload) -> np.ndarray:
     """The program that `ds.run` calls, in which numbers are arguments and controls are kept."""
-    job = Job(ours.study(workload))
-    start, advance, _ = programs(job.recording, (), workload.runs, "gpu")
+    (subgrid,) = Job(ours.study(workload)).engine.subgrids
+    start, advance, _ = programs(subgrid.recording, (), workload.runs, "gpu")
     given = (
-        job.subgrids[0].simulation,
-        (),
+        subgrid.simulation,
+        {},
         np.zeros(2, np.uint32),
         np.zeros(workload.runs, np.uint32),
     )
 
     def whole(*given: Any) -> Any:
-        return advance.__wrapped__(*given, start(*given), 0, job.recording.chunks)
+        return advance.__wrapped__(*given, start(*given), 0, subgrid.recording.chunks)
 
     with variants_for("gpu"):
         return counted(whole, *given)

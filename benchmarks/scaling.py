@@ -55,7 +55,11 @@ def controls(repeats: int) -> list[bool]:
     }
     study = ds.replace(ds.load_study(), changes)
     jobs = {name: Job(study) for name in ("with", "without")}
-    jobs["without"].recording = dataclasses.replace(jobs["with"].recording, extras=SERIES)
+    (subgrid,), engine = jobs["without"].engine.subgrids, jobs["without"].engine
+    recording = dataclasses.replace(subgrid.recording, extras=SERIES)
+    without = dataclasses.replace(subgrid, recording=recording)
+    engine.subgrids, engine.subgrids_of = [without], {without.program: [0]}
+    engine.layouts = {without.program: engine.layouts[subgrid.program]}
     used, plain = time_all({name: job.compute for name, job in jobs.items()}, repeats).values()
     errors = (
         ds.summary(each.outputs).set_index("predictor")["regret_se"] for each in (plain, used)

@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from driftswarm.simulation.loop import Recording
-from driftswarm.study.execution import blocks, job
+from driftswarm.study.execution import blocks, engine
 from driftswarm.study.execution.layout import Layout
 
 
@@ -33,7 +33,7 @@ def no_report(monkeypatch):
 def short_slices(monkeypatch):
     """Blocks of four runs, which take two slices each if they have 128 rounds."""
     two_slices = Layout(2, 2, chunks=Recording(128).chunks // 2, workers=2)
-    monkeypatch.setattr(job, "plan_layout", lambda *_: two_slices)
+    monkeypatch.setattr(engine, "plan_layout", lambda *_: two_slices)
     monkeypatch.setattr(blocks, "SLICE_SECONDS", 0)
 
 

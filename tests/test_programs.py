@@ -28,6 +28,7 @@ def stand_in(monkeypatch):
 
         def __init__(self, subgrid, *_):
             self.size, self.rows = subgrid.simulation.swarm.size, (4, len(subgrid.points))
+            self.marks = len(subgrid.recording.marks)
             self.made[self.size] += 1
             self.alive.add(self)
             StandIn.most_alive = max(self.most_alive, len(self.alive))
@@ -46,6 +47,8 @@ def stand_in(monkeypatch):
                 {"win_rate": np.ones(self.rows)},
                 series,
                 np.ones((*self.rows, len(CONTROLS))),
+                {"changes": np.ones(self.rows)},
+                np.ones((*self.rows, 3, self.marks)),
             )
 
     monkeypatch.setattr(compiled, "Compiled", StandIn)

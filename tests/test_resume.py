@@ -13,7 +13,7 @@ import xarray as xr
 
 import driftswarm as ds
 from driftswarm.report.verdict import verdict
-from driftswarm.study.execution import compiled, job
+from driftswarm.study.execution import compiled, engine, job
 from driftswarm.study.execution.checkpoints import Checkpoints
 from driftswarm.study.execution.layout import Layout
 from driftswarm.study.results.folder import Folder
@@ -84,7 +84,7 @@ def test_an_unfinished_study_is_protected_and_moves_to_another_layout(
     fill_the_disk(study, tmp_path, 9, monkeypatch)
     assert_refused(ds.replace(study, {"seed": 1}), tmp_path, "unfinished: seed is 0 there")
     assert_refused(ds.replace(study, {"runs": 2}), tmp_path, "would discard")
-    monkeypatch.setattr(job, "plan_layout", lambda *_: Layout(1, 3, chunks=9, workers=1))
+    monkeypatch.setattr(engine, "plan_layout", lambda *_: Layout(1, 3, chunks=9, workers=1))
     xr.testing.assert_allclose(ds.run(study, out=tmp_path), whole, rtol=1e-4)
 
 
@@ -145,7 +145,9 @@ def test_really_killing_one_long_run_loses_nothing(tmp_path):
             arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True
         ) as process:
             try:
-                while (now := checkpoints.load(0, range(1), planned.made_up).chunk) < chunk + 300:
+                while (
+                    now := checkpoints.load(0, range(1), planned.engine.made_up).chunk
+                ) < chunk + 300:
                     assert now >= chunk
                     assert process.poll() is None
                     time.sleep(0.005)

@@ -13,7 +13,7 @@ from scipy import stats
 
 import driftswarm as ds
 from driftswarm.core.means import Mean
-from driftswarm.study.execution import blocks, job
+from driftswarm.study.execution import blocks, engine, job
 from driftswarm.study.execution.layout import Layout
 from driftswarm.study.results.estimates import Ratio
 from tests.studies import LIGHT
@@ -61,10 +61,10 @@ def test_every_run_can_be_replayed_alone(small_study, small_results):
 @pytest.mark.usefixtures("one_device")
 def test_the_layout_changes_nothing(small_study, small_results, monkeypatch):
     monkeypatch.setattr(blocks, "SLICE_SECONDS", 0)  # so that every state is saved and restored
-    monkeypatch.setattr(job, "_FEW_BLOCKS", 0)
-    monkeypatch.setattr(job, "_BLOCKS_PER_SLOT", 0.5)
+    monkeypatch.setattr(engine, "_FEW_BLOCKS", 0)
+    monkeypatch.setattr(engine, "_BLOCKS_PER_SLOT", 0.5)
     padded_and_sliced = Layout(width=5, groups=2, chunks=1, workers=3)
-    monkeypatch.setattr(job, "plan_layout", lambda *_: padded_and_sliced)
+    monkeypatch.setattr(engine, "plan_layout", lambda *_: padded_and_sliced)
     played = []
     results = job.Job(small_study).compute(lambda *progress: played.append(progress))
     xr.testing.assert_allclose(results, small_results, rtol=1e-3)

@@ -174,8 +174,8 @@ class Products(ds.Optax):
 @pytest.mark.any_device
 def test_accelerators_get_full_precision_products(platform):
     job = Job(ds.Study(simulation=MATCHED, steps=STEPS, sweep={"swarm.mutation.scale": [0.1, 1]}))
-    (subgrid,), runs = job.subgrids, np.zeros(4, np.uint32)
-    start, advance, _ = programs(job.recording, subgrid.paths, len(runs), platform)
+    (subgrid,), runs = job.engine.subgrids, np.zeros(4, np.uint32)
+    start, advance, _ = programs(subgrid.recording, subgrid.paths, len(runs), platform)
     given = (subgrid.simulation, subgrid.values, seed_words(0), runs)
 
     def everything(key):

@@ -6,12 +6,13 @@ import pytest
 
 from tests.helpers import ROOT
 
-LAYERS = "backend core models worlds predictors simulation study theory streams report".split()  # noqa: SIM905
+PURE = ["backend", "core", "models", "worlds", "predictors", "simulation"]
+LAYERS = [*PURE, "study", "theory", "streams", "report", "running", "suite"]
 
 
 def test_imports_point_one_way():
     package = ROOT / "src" / "driftswarm"
-    assert {path.parent.name for path in package.glob("*/__init__.py")} == set(LAYERS)
+    assert {path.parent.name for path in package.glob("*/__init__.py")} == set(LAYERS) - {"running"}
     for rank, layer in enumerate(LAYERS):
         for file in (package / layer).rglob("*.py"):
             imported = set(re.findall(r"from driftswarm\.(\w+)", file.read_text()))

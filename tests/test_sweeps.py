@@ -16,7 +16,8 @@ from driftswarm.simulation.simulate import seed_words
 from driftswarm.study.execution import subgrids
 from driftswarm.study.execution.job import Job
 from driftswarm.study.execution.programs import programs
-from driftswarm.study.sweep import read_axes
+from driftswarm.study.execution.times import Times
+from driftswarm.study.sweep import Grid
 from tests.studies import TINY
 
 SCALE, NOISE, STEP = "swarm.mutation.scale", "environment.noise", "baselines.other.learning_rate"
@@ -56,7 +57,6 @@ def test_a_bad_range_is_refused(axis, message):
 @given(st.lists(st.integers(1, 19), min_size=2, max_size=2), st.integers(1, 2))
 def test_subgrids_cover_each_point_once_and_compile_once_per_shape(lengths, sizes):
     sweep = {NOISE: range(lengths[0]), "swarm.size": range(sizes), SCALE: range(lengths[1])}
-    axes = read_axes(sweep)
     points = [
         ds.Simulation(
             environment=ds.Environment(noise=noise),
@@ -64,14 +64,17 @@ def test_subgrids_cover_each_point_once_and_compile_once_per_shape(lengths, size
         )
         for noise, size, scale in itertools.product(*sweep.values())
     ]
-    cut = list(subgrids.cut_subgrids(points, axes, "float32"))
+    paths = tuple((path,) for path in sweep)
+    grid = Grid(tuple(map(len, sweep.values())), paths, points, [1] * len(points))
+    cut = list(subgrids.cut_subgrids(grid, Times(frozenset([1])), "float32"))
     assert sorted(p for subgrid in cut for p in subgrid.points if p >= 0) == list(
         range(len(points))
     )
     assert len({subgrid.program for subgrid in cut}) == sizes
     for subgrid in cut:
-        for place, values in zip(subgrid.points, itertools.product(*subgrid.values), strict=True):
-            point = with_numbers(subgrid.simulation, dict(zip(subgrid.paths, values, strict=True)))
+        box = itertools.product(*subgrid.values.values())
+        for place, values in zip(subgrid.points, box, strict=True):
+            point = with_numbers(subgrid.simulation, dict(zip(subgrid.values, values, strict=True)))
             assert place < 0 or point == points[place]
 
 
@@ -94,8 +97,8 @@ def test_a_tiled_grid_equals_its_points_run_alone(monkeypatch):
 
 def test_what_an_axis_cannot_affect_is_held_once():
     job = Job(ds.replace(PLAIN, {"sweep": {SCALE: np.linspace(0, 1, 13)}}))
-    (subgrid,) = job.subgrids
-    start = programs(job.recording, subgrid.paths, 1, "cpu").start
+    (subgrid,) = job.engine.subgrids
+    start = programs(subgrid.recording, subgrid.paths, 1, "cpu").start
     state = start.eval_shape(
         subgrid.simulation, subgrid.values, seed_words(0), np.zeros(1, np.uint32)
     )

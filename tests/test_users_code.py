@@ -159,7 +159,7 @@ def test_a_worker_compiles_once_though_each_time_slice_brings_new_functions(
     monkeypatch, compilations
 ):
     study = ds.replace(TINY, {"steps": 128, "runs": 8, "learner.optimizer": optax.sgd(0.1)})
-    block, state = Job(study).block(0, range(8)), BlockState()
+    block, state = Job(study).engine.block(0, range(8)), BlockState()
     monkeypatch.setattr(users_code, "_THIS_PROCESS", "a worker")
     message, slices = cloudpickle.dumps(block), 0
     while not block.is_finished(state):
@@ -171,7 +171,7 @@ def test_a_worker_compiles_once_though_each_time_slice_brings_new_functions(
 
 
 def test_a_worker_with_other_code_is_refused(monkeypatch):
-    block = Job(still(gain)).block(0, range(2))
+    block = Job(still(gain)).engine.block(0, range(2))
     monkeypatch.setattr(users_code, "_THIS_PROCESS", "a worker")
     monkeypatch.setitem(globals(), "GAIN", 2.0)
     with pytest.raises(ds.StudyError, match="something else on a worker"):

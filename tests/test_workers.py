@@ -116,7 +116,7 @@ def test_a_large_state_stays_on_its_worker_until_it_is_time_to_store_it(dask, mo
     dask.add_worker()
     monkeypatch.setattr(cluster, "_MOST_BYTES_SENT", 0)
     with cluster.joined(dask.address, None) as workers, workers.pool(1) as submit:
-        block = job.Job(LIGHT, workers).block(0, range(4))
+        block = job.Job(LIGHT, workers).engine.block(0, range(4))
         half = submit(block, blocks.BlockState(), 0).result()
         assert half.chunk == 1
         assert not isinstance(half.batch, tuple)

@@ -7,9 +7,10 @@ from driftswarm.core.component import choice, count, number, part, static
 from driftswarm.core.errors import StudyError
 from driftswarm.models.custom import CustomModel
 from driftswarm.models.linear import Linear, Logistic
-from driftswarm.models.losses import Absolute, CustomLoss, Huber, Log, Loss, Squared
+from driftswarm.models.losses import Absolute, CrossEntropy, CustomLoss, Huber, Log, Loss, Squared
 from driftswarm.models.mlp import MLP
 from driftswarm.models.model import Model
+from driftswarm.models.several import LinearMap, Softmax
 from driftswarm.predictors.convex.ader import Ader
 from driftswarm.predictors.convex.cbce import CBCE
 from driftswarm.predictors.convex.coin_betting import CoinBetting
@@ -62,23 +63,31 @@ from driftswarm.simulation.simulate import run_key, simulate
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import AGES, Trajectory
 from driftswarm.simulation.tune import Tuned, tune
+from driftswarm.streams.recorded_file import RecordedFile
 from driftswarm.study.execution.compilation_cache import cache_compiled_code
 from driftswarm.study.files import load_study
 from driftswarm.study.study import Study, replace
 from driftswarm.worlds.drift import Drift, NoDrift, PoissonDrift, RenewalDrift
 from driftswarm.worlds.environment import Environment
+from driftswarm.worlds.gradual import GradualDrift
 from driftswarm.worlds.laws import Gaussian, Laplace, Law, StudentT, UniformLaw
-from driftswarm.worlds.regret import DynamicRegret, Regret, StaticRegret
+from driftswarm.worlds.recorded import Recorded
+from driftswarm.worlds.recurring import RecurringDrift
+from driftswarm.worlds.regret import DynamicRegret, IntervalRegret, Regret, StaticRegret
+from driftswarm.worlds.rotation import RotatingDrift
 from driftswarm.worlds.schedule import ScheduledDrift
-from driftswarm.worlds.world import Recorded, Round, World
+from driftswarm.worlds.scores import Accuracy, Calibration, MeanLoss, Score
+from driftswarm.worlds.world import Round, World
 
 if TYPE_CHECKING:
-    from driftswarm import theory
+    from driftswarm import suite, theory
     from driftswarm.replaying import replay
     from driftswarm.report import plot
+    from driftswarm.report.latex import latex
     from driftswarm.running import dry_run, run
     from driftswarm.streams.result import Replay
     from driftswarm.study.results.comparison import compare, summary
+    from driftswarm.study.results.exponents import exponent
     from driftswarm.theory.batch import BatchPredictor, batch_report, online_to_batch
 
 __version__ = "0.2.0"
@@ -92,6 +101,7 @@ __all__ = [
     "OGD",
     "ONS",
     "Absolute",
+    "Accuracy",
     "AdaHedge",
     "AdaNormalHedge",
     "Adaptive",
@@ -100,9 +110,11 @@ __all__ = [
     "Auto",
     "Bank",
     "BatchPredictor",
+    "Calibration",
     "CoinBetting",
     "ConformanceError",
     "Controller",
+    "CrossEntropy",
     "CustomLoss",
     "CustomModel",
     "Delayed",
@@ -119,18 +131,22 @@ __all__ = [
     "Forecast",
     "Frozen",
     "Gaussian",
+    "GradualDrift",
     "Hedge",
     "Huber",
+    "IntervalRegret",
     "Kalman",
     "Laplace",
     "Law",
     "Leader",
     "Learner",
     "Linear",
+    "LinearMap",
     "Log",
     "Logistic",
     "Loss",
     "MLPoly",
+    "MeanLoss",
     "Model",
     "Mutation",
     "NoController",
@@ -142,19 +158,24 @@ __all__ = [
     "PoissonDrift",
     "Predictor",
     "Recorded",
+    "RecordedFile",
+    "RecurringDrift",
     "Regret",
     "RenewalDrift",
     "Replay",
     "Resample",
     "Restart",
+    "RotatingDrift",
     "Round",
     "Rule",
     "RunLength",
     "ScheduledDrift",
+    "Score",
     "Segment",
     "Selection",
     "Simulation",
     "Sleeping",
+    "Softmax",
     "Squared",
     "Standardised",
     "StaticRegret",
@@ -179,6 +200,8 @@ __all__ = [
     "count",
     "dry_run",
     "expectation",
+    "exponent",
+    "latex",
     "load_study",
     "number",
     "online_to_batch",
@@ -192,6 +215,7 @@ __all__ = [
     "simulate",
     "skip_bad_rows",
     "static",
+    "suite",
     "summary",
     "theory",
     "tune",
@@ -201,13 +225,15 @@ __all__ = [
 _LAZY = {
     "compare": "study.results.comparison",
     "summary": "study.results.comparison",
+    "exponent": "study.results.exponents",
+    "latex": "report.latex",
     "replay": "replaying",
     "Replay": "streams.result",
     "run": "running",
     "dry_run": "running",
     **dict.fromkeys(("BatchPredictor", "batch_report", "online_to_batch"), "theory.batch"),
 }
-_LAZY_MODULES = {"plot": "report.plot", "theory": "theory"}
+_LAZY_MODULES = {"plot": "report.plot", "suite": "suite", "theory": "theory"}
 
 
 def __getattr__(name: str) -> Any:

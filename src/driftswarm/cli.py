@@ -17,6 +17,10 @@ from driftswarm.study.files import built_in_text, load_study
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".arff", ".parquet", ".pq")
 _DATA_SUFFIXES = (*_TABLES, ".gz", ".bz2", ".xz", ".zip", ".xlsx", ".xlsm", ".xls", ".ods")
+_LISTS = ("--features", "--missing", "--time", "--worlds", "--rivals")
+_Devices = Annotated[
+    str | None, typer.Option(help="A platform, such as cpu or gpu, or a number of devices.")
+]
 app = typer.Typer(
     help="Monte Carlo regret studies of a mutating swarm under drift.",
     add_completion=False,
@@ -32,9 +36,7 @@ def run(
         Path | None, typer.Argument(help="A study file. Without one, the built-in study runs.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("results"),
-    devices: Annotated[
-        str | None, typer.Option(help="A platform, such as cpu or gpu, or a number of devices.")
-    ] = None,
+    devices: _Devices = None,
     scheduler: Annotated[
         str | None, typer.Option(help="The address of a Dask scheduler to run on.")
     ] = None,
@@ -48,7 +50,7 @@ def run(
     from driftswarm import running
     from driftswarm.report.terminal import print_summary
 
-    chosen = int(devices) if devices and devices.isdecimal() else devices
+    chosen = _chosen(devices)
     if scheduler:  # the workers compute, and one on this host may need its accelerator
         jax.config.update("jax_platforms", "cpu")
     cache_compiled_code()
@@ -56,7 +58,33 @@ def run(
         typer.echo(str(running.dry_run(settings, devices=chosen, scheduler=scheduler)))
         return
     print_summary(running.run(settings, out, devices=chosen, scheduler=scheduler, progress=True))
-    typer.echo(f"\nReport: {out / 'report.html'}")
+    typer.echo(f"Report: {out / 'report.html'}")
+
+
+@app.command()
+def suite(
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A Python or TOML file with your learners. Without one, only ours play."
+        ),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("suite"),
+    runs: Annotated[int | None, typer.Option(help="The scored runs in each world.")] = None,
+    worlds: Annotated[list[str] | None, typer.Option(help="By default, all of them.")] = None,
+    rivals: Annotated[list[str] | None, typer.Option(help="By default, all of them.")] = None,
+    devices: _Devices = None,
+) -> None:
+    """Play your learners against tuned rivals in the standard worlds. Run again, it resumes."""
+    from driftswarm.suite import files, playing
+
+    given = files.load_learners(file) if file else {}
+    given |= {} if runs is None else {"runs": runs}
+    cache_compiled_code()
+    card = playing.run(
+        **given, out=out, worlds=worlds, rivals=rivals, devices=_chosen(devices), progress=True
+    )
+    typer.echo(f"{card}\n\nReport: {out / 'scorecard.html'}")
 
 
 @app.command()
@@ -83,7 +111,7 @@ def report(folder: Annotated[Path, typer.Argument(help="The output folder of a r
     with stored.claimed():
         stored.write(render(results))
     print_summary(results)
-    typer.echo(f"\nReport: {folder / 'report.html'}")
+    typer.echo(f"Report: {folder / 'report.html'}")
 
 
 @app.command()
@@ -163,12 +191,16 @@ def replay(
     typer.echo(f"{found}\n\nReport: {out / 'report.html'}")
 
 
+def _chosen(devices: str | None) -> int | str | None:
+    return int(devices) if devices and devices.isdecimal() else devices
+
+
 def _one_value_each(arguments: list[str]) -> list[str]:
     """`--features a b` as `--features a --features b`, the only form that Click takes."""
     spelled: list[str] = []
     for argument in arguments:
-        listing = spelled[-2:-1] in (["--features"], ["--missing"], ["--time"])
-        is_data = Path(argument).suffix.lower() in _DATA_SUFFIXES
+        listing = spelled[-2:-1] in ([option] for option in _LISTS)
+        is_data = Path(argument).suffix.lower() in (*_DATA_SUFFIXES, ".py", ".toml")
         more = listing and not argument.startswith("--") and not is_data
         spelled += [spelled[-2], argument] if more else [argument]
     return spelled

@@ -1,10 +1,11 @@
 """`run`: a study from its settings to its stored results and report."""
 
 import contextlib
+import functools
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import xarray as xr
@@ -15,9 +16,10 @@ from driftswarm.report.terminal import progress_bar
 from driftswarm.study.execution import cluster
 from driftswarm.study.execution.checkpoints import Checkpoints
 from driftswarm.study.execution.costs import Costs, estimate_costs
+from driftswarm.study.execution.engine import Played
 from driftswarm.study.execution.job import Job
 from driftswarm.study.execution.workers import Devices, LocalWorkers
-from driftswarm.study.results.dataset import outcome_of, reference_of, sweep_axes
+from driftswarm.study.results.dataset import reference_of, sweep_axes
 from driftswarm.study.results.folder import Folder
 from driftswarm.study.results.netcdf import encoded
 from driftswarm.study.study import Study
@@ -38,7 +40,7 @@ def run(
 
     Args:
         study: What to run.
-        out: A folder for `results.nc`, `summary.csv`, `report.html` and the figures. Work is stored
+        out: A folder for `results.nc`, the tables, `report.html` and the figures. Work is stored
             there as it is done, and whatever it holds of this study is not computed again.
         devices: A platform such as "cpu", a number of devices, or some of `jax.local_devices()`.
         scheduler: The address of a Dask scheduler, or a `distributed.Client`.
@@ -68,7 +70,7 @@ def run(
     """
     with _job(study, devices, scheduler) as job:
         if out is not None:
-            return _run_into(Folder(out), job, progress)
+            return run_into(Folder(out), job, functools.partial(progress_bar, progress))
         with progress_bar(progress) as played:
             return job.compute(played)
 
@@ -86,7 +88,8 @@ def dry_run(study: Study, *, devices: Devices = None, scheduler: Any = None) -> 
 
     Returns:
         A named tuple that prints as a summary. The study's size is in `points`, `runs`, `steps`,
-        `member_steps` and `programs`. The estimates are `memory` and `stored`, in bytes, and
+        `member_steps`, `programs`, and the `settings` that `choose` tries.
+        The estimates are `memory` and `stored`, in bytes, and
         `compile_seconds` and `seconds`.
 
     Raises:
@@ -121,7 +124,13 @@ def _job(study: Study, devices: Devices, scheduler: Any) -> Iterator[Job]:
             yield Job(study, workers)
 
 
-def _run_into(folder: Folder, job: Job, progress: bool) -> xr.Dataset:
+def run_into(
+    folder: Folder,
+    job: Job,
+    progress: Callable[[], contextlib.AbstractContextManager[Played]],
+    draws: bool = True,
+) -> xr.Dataset:
+    """Compute and store whatever `folder` lacks: the results, and the report if it `draws`."""
     from driftswarm.report.files import file_names, render  # noqa: PLC0415  (matplotlib is slow)
 
     names, runs = file_names(job.described), job.study.runs
@@ -133,22 +142,22 @@ def _run_into(folder: Folder, job: Job, progress: bool) -> xr.Dataset:
         if earlier is None:
             return None, checkpoints, False
         is_as_asked = reference_of(earlier) == reference_of(job.placeholder())
-        enough = job.runs_wanted(outcome_of(earlier)) == earlier.sizes["run"]
+        enough = job.runs_wanted(job.outcome_of(earlier)) == earlier.sizes["run"]
         return earlier, checkpoints, enough and is_as_asked
 
     results, _, finished = inspect()  # before the claim, so that a refusal leaves no trace
-    if results is not None and finished and folder.is_drawn(names):
+    if results is not None and finished and (not draws or folder.is_drawn(names)):
         return results
-    if results is None:
+    if results is None and draws:
         _check_storable(job)
     with folder.claimed():
         results, checkpoints, finished = inspect()  # another run may have ended in between
         if results is None or not finished:
-            with progress_bar(progress) as played:
+            with progress() as played:
                 results = job.compute(played, checkpoints, results)
             folder.store(results, names)
         checkpoints.clear()
-        folder.write(render(results))
+        folder.write(render(results) if draws else {})
     return results
 
 

@@ -56,6 +56,26 @@ def discounted_sums(discount: ArrayLike, start: jax.Array, terms: jax.Array) -> 
     return by_device(lambda: jax.lax.scan(step, start, terms)[1], in_parallel)
 
 
+def linear_recurrence(factors: jax.Array, start: jax.Array, terms: jax.Array) -> jax.Array:
+    """As `discounted_sums`, with a row of `factors` for each term."""
+
+    def in_parallel() -> jax.Array:
+        products, sums = _composed(factors, terms)
+        return products * start[None] + sums
+
+    def step(total: jax.Array, row: _Pair) -> _Pair:
+        return (row[0] * total + row[1],) * 2
+
+    return by_device(lambda: scan_rows(step, start, (factors, terms))[1], in_parallel)
+
+
+def captured(kept: jax.Array, marks: ArrayLike, first: jax.Array, rows: jax.Array) -> jax.Array:
+    """`kept`, a row for each of `marks`, with those filled in that `rows` reach from `first` on."""
+    places = jnp.asarray(marks, jnp.int32) - first
+    is_here = (places >= 0) & (places < len(rows))
+    return jnp.where(is_here[:, None], rows.at[places].get(mode="clip"), kept)
+
+
 def discounted_squares(
     discounts: jax.Array, start: _Pair, terms: jax.Array, variances: jax.Array, weights: jax.Array
 ) -> tuple[_Pair, jax.Array]:

@@ -39,3 +39,39 @@ class Mean(NamedTuple):
     def standard_error(self) -> Floats:
         """NaN for a single run."""
         return np.sqrt(self.squares / np.float64(self.runs * (self.runs - 1) or np.nan))
+
+
+class JointMean(NamedTuple):
+    """The mean of a vector over runs, with the summed products of its entries' deviations."""
+
+    runs: int
+    value: Floats
+    products: Floats
+
+    @staticmethod
+    def of(samples: Floats) -> "JointMean":
+        """The mean over the first axis, of vectors along the last."""
+        value = samples.mean(0)
+        apart = (samples - value[None]).transpose(*range(1, samples.ndim), 0)
+        return JointMean(len(samples), value, apart @ apart.swapaxes(-1, -2))
+
+    @staticmethod
+    def given(runs: int, value: Floats, covariance: Floats) -> "JointMean":
+        """The mean that was reported like this."""
+        products = covariance * (runs * (runs - 1.0)) if runs > 1 else 0 * _outer(value)
+        return JointMean(runs, value, products)
+
+    def merged(self, other: "JointMean") -> "JointMean":
+        """The mean over both sets of runs."""
+        runs, gap = self.runs + other.runs, other.value - self.value
+        products = self.products + other.products + _outer(gap) * (self.runs * other.runs / runs)
+        return JointMean(runs, self.value + gap * (other.runs / runs), products)
+
+    @property
+    def covariance(self) -> Floats:
+        """That of the mean itself; NaN for a single run."""
+        return self.products / np.float64(self.runs * (self.runs - 1) or np.nan)
+
+
+def _outer(vectors: Floats) -> Floats:
+    return vectors[..., :, None] * vectors[..., None, :]

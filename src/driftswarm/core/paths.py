@@ -6,7 +6,7 @@ from typing import Any
 
 from driftswarm.core.component import Component, NamedParts, Part, Spec
 from driftswarm.core.errors import StudyError, bad_value, join, unknown_key
-from driftswarm.core.tables import parse_field
+from driftswarm.core.tables import parse_field, settings_of
 
 
 def get_path(node: Any, path: str) -> Any:
@@ -58,7 +58,8 @@ def set_paths(
 
 def _children(node: Any, spec: Spec | None) -> tuple[dict[str, Any], dict[str, Spec | None]]:
     if isinstance(node, Component):
-        return {name: getattr(node, name) for name in node.specs()}, node.specs()
+        specs = settings_of(type(node))
+        return {name: getattr(node, name) for name in specs}, specs
     if isinstance(spec, NamedParts):
         return dict(node), dict.fromkeys(node, Part(spec.family))
     return {}, {}

@@ -43,20 +43,25 @@ def from_table(family: type[C], table: Any, path: str = "", default: type[C] | N
         if not isinstance(kind, str) or kind not in kinds:
             raise bad_value(join(path, "kind"), kind, f"is unknown. {suggest(kind, kinds)}")
         cls = kinds[kind]
-    specs = cls.specs()
+    specs = settings_of(cls)
     for name, value in values.items():
         if name not in specs:
             kind = cls.kind if len(kinds) > 1 else None
             raise unknown_key(
                 path, name, value, [*specs, "kind"] if kind and specs else specs, kind
             )
-    for field in dataclasses.fields(cls):
-        usual, where = default_of(field), join(path, field.name)
-        if field.name in values:
-            values[field.name] = parse_field(values[field.name], specs[field.name], where, usual)
+    for name, spec in specs.items():
+        usual, where = default_of(cls.__dataclass_fields__[name]), join(path, name)
+        if name in values:
+            values[name] = parse_field(values[name], spec, where, usual)
         elif usual is dataclasses.MISSING:
             raise StudyError(f"{where} is missing. Give it a value.")
     return cls(**values)
+
+
+def settings_of(cls: type[Component]) -> dict[str, Spec | None]:
+    """The fields that a user may set, as opposed to those that a component works out."""
+    return {name: spec for name, spec in cls.specs().items() if cls.__dataclass_fields__[name].init}
 
 
 def parse_field(value: Any, spec: Spec | None, path: str, usual: Any = None) -> Any:
@@ -91,7 +96,7 @@ def to_table(component: Component) -> dict[str, Any]:
     table: dict[str, Any] = {}
     if cls.kind or cls.__base__ is not Component:
         table["kind"] = cls.kind or f"{cls.__module__}.{cls.__qualname__}"
-    for name, spec in cls.specs().items():
+    for name, spec in settings_of(cls).items():
         value = getattr(component, name)
         if value is not None:
             table[name] = float(value) if isinstance(spec, Number) else to_plain(value)

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from driftswarm.core.component import PyTree, choice, static
+from driftswarm.core.component import PyTree, choice, count, static
 from driftswarm.core.errors import bad_value
 from driftswarm.core.tracing import is_real
 from driftswarm.core.validation import Checker
-from driftswarm.models.model import Model
+from driftswarm.models.model import MOST_OUTPUTS, Model, probabilities, shape_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +31,8 @@ class CustomModel(Model):
     For Flax, pass `module.apply` and its variables. For Equinox, partition the module and combine
     it inside `function`. For a classifier, return the log-odds of a label of 1 and set `logits`.
 
-    In a simulation it takes one input and gives one number. In an `Ensemble` it gets each round's
-    input as the caller passes it, may give any array, and needs no `params` of its own.
+    In a simulation it takes one input and gives `outputs` numbers. In an `Ensemble` it gets each
+    round's input as the caller passes it, may give any array, and needs no `params` of its own.
 
     Attributes:
         function: The pure function that maps parameters and an input to a prediction.
@@ -41,6 +41,8 @@ class CustomModel(Model):
         mask: Picks the leaves that mutate, by default all floating-point ones. As in optax, it is
             a pytree of booleans that is a prefix of the parameters, or a function from the
             parameters to one.
+        outputs: The number of outputs or classes in a simulation. With `logits` and more than
+            one, the prediction is the softmax.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -61,12 +63,17 @@ class CustomModel(Model):
     params: PyTree = None
     logits: bool = choice(False, True)
     mask: Any = static()
+    outputs: int = count(1, at_most=MOST_OUTPUTS)
 
     def __post_init__(self) -> None:
         flags, structure = jax.tree.flatten(self.mask)
         if flags and not any(map(callable, flags)):
             object.__setattr__(self, "mask", _Flattened(tuple(flags), structure))
         super().__post_init__()
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return shape_of(self.outputs)
 
     @property
     def gives_probabilities(self) -> bool:
@@ -77,13 +84,15 @@ class CustomModel(Model):
         fix = "Use a pytree of floating-point arrays, and keep anything else inside function."
         real = leaves and all(map(is_real, leaves))
         checker.require(real, "params", self.params, f"has the wrong type. {fix}")
-        fix = f"It must take (params, x) with {features} features, and give one number."
+        wanted = f"{self.outputs} numbers" if self.outputs > 1 else "one number"
+        fix = f"It must take (params, x) with {features} features, and give {wanted}."
         try:
             params = jax.eval_shape(lambda: self.init(jax.random.key(0), features))
             shape = jax.eval_shape(self.apply, params, jnp.zeros(features)).shape
         except Exception as error:  # whatever the user's code raises
             checker.require(False, "function", self.function, f"failed: {error}. {fix}")
-        checker.require(not shape, "function", self.function, f"failed: it gave {shape}. {fix}")
+        fits = shape == self.output_shape
+        checker.require(fits, "function", self.function, f"failed: it gave {shape}. {fix}")
 
     def init(self, key: jax.Array, features: int) -> PyTree:
         return self.as_parameters(self.params)
@@ -121,7 +130,7 @@ class CustomModel(Model):
 
     def apply(self, params: PyTree, x: PyTree) -> jax.Array:
         output = self._output(params, x)
-        return jax.nn.sigmoid(output) if self.logits else output
+        return probabilities(output, self.outputs) if self.logits else output
 
     def logit(self, params: PyTree, x: PyTree) -> jax.Array | None:
         return self._output(params, x) if self.logits else None

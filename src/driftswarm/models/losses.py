@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from driftswarm.core.component import Component, Scalar, number, static
 from driftswarm.core.errors import StudyError
 from driftswarm.core.tracing import float_limits
+from driftswarm.core.validation import Checker
 
 
 class Loss(Component, abc.ABC):
@@ -87,6 +88,18 @@ class Loss(Component, abc.ABC):
             The losses, clipped at any `bound`.
         """
         return self(jax.nn.sigmoid(logit), target)
+
+    def of_class_logits(self, logits: jax.Array, target: jax.Array) -> jax.Array:
+        """Give the loss of the probabilities softmax(`logits`). Override it to avoid rounding.
+
+        Args:
+            logits: An array with an entry for each class on its last axis.
+            target: The labels.
+
+        Returns:
+            The losses, clipped at any `bound`.
+        """
+        return self(jax.nn.softmax(logits), target)
 
     def _clipped(self, loss: jax.Array, prediction: jax.Array) -> jax.Array:
         if self.bound is None:
@@ -215,6 +228,45 @@ class Log(Loss, kind="log"):
         return self._clipped(jax.nn.softplus(logit) - target * logit, logit)
 
 
+class CrossEntropy(Loss, kind="cross_entropy"):
+    """The log loss for several classes, −log of the chance that was given to the right one.
+
+    Classes lie on the last axis. A target is one-hot, or in your own loop may be the number of its
+    class. The chance is taken as at least a rounding unit, but `of_class_logits` needs no floor.
+
+    Attributes:
+        bound: The level at which the loss is clipped, above 0. None leaves it unclipped.
+
+    Examples:
+        >>> import driftswarm as ds
+        >>> chances = jnp.array([0.25, 0.25, 0.5])
+        >>> round(float(ds.CrossEntropy()(chances, jnp.array([0.0, 0.0, 1.0]))), 3)
+        0.693
+    """
+
+    convex_unclipped = True
+    needs_probabilities = True
+    elementwise = False
+
+    def unclipped(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        return _surprise(jnp.log(jnp.maximum(prediction, float_limits().epsneg)), target)
+
+    def of_class_logits(self, logits: jax.Array, target: jax.Array) -> jax.Array:
+        if self.outdated("of_class_logits", "unclipped", "__call__"):
+            return super().of_class_logits(logits, target)
+        return self._clipped(_surprise(jax.nn.log_softmax(logits), target), logits)
+
+
+def _surprise(log_chances: jax.Array, target: jax.Array) -> jax.Array:
+    if jnp.ndim(target) < log_chances.ndim:
+        classes = log_chances.shape[-1]
+        one_hot = jnp.expand_dims(target, -1) == jnp.broadcast_to(
+            jnp.arange(classes), log_chances.shape
+        )
+        target = jnp.where(one_hot.any(-1, keepdims=True), one_hot, jnp.nan)  # no such class
+    return -(target * log_chances).sum(-1)
+
+
 class CustomLoss(Loss):
     """A loss made from any function, such as optax's, for an `Ensemble` in your own loop.
 
@@ -241,6 +293,22 @@ class CustomLoss(Loss):
 
     def unclipped(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
         return self.function(prediction, target)
+
+
+def check_outputs(checker: Checker, loss: Loss, outputs: tuple[int, ...]) -> None:
+    """Refuse a log loss that is meant for another number of classes."""
+    if isinstance(loss, Log | CrossEntropy):
+        right = CrossEntropy if outputs else Log
+        labels = f"{outputs[0]} classes" if outputs else "labels of 0 or 1"
+        problem = f'is not for {labels}. Use "{right.kind}".'
+        checker.require(isinstance(loss, right), "loss.kind", loss.kind, problem)
+
+
+def mean_over_outputs(
+    losses: jax.Array, predictions: jax.Array, outputs: tuple[int, ...]
+) -> jax.Array:
+    """One loss for each prediction of the shape `outputs`, if there is still one for each entry."""
+    return losses.mean(-1) if outputs and losses.ndim == predictions.ndim else losses
 
 
 def shaped_like(prediction: jax.Array, target: jax.Array, who: str) -> jax.Array:

@@ -11,14 +11,14 @@ from driftswarm.backend.hints import materialised
 from driftswarm.backend.reductions import dot_first
 from driftswarm.core import draws
 from driftswarm.core.component import choice, count
-from driftswarm.models.model import Model
+from driftswarm.models.model import MOST_OUTPUTS, Model, probabilities, shape_of
 
 Layers: TypeAlias = list[jax.Array]
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
 
 class MLP(Model, kind="mlp"):
-    """A small multi-layer perceptron with one output.
+    """A small multi-layer perceptron.
 
     The parameters are a list with a matrix for each layer, whose last row is the bias. They start
     from N(0, I). A layer maps its n inputs h to::
@@ -33,6 +33,8 @@ class MLP(Model, kind="mlp"):
         depth: The number of hidden layers.
         activation: What follows each hidden layer, "tanh" or "relu".
         probability: Whether a sigmoid follows the last layer, to give the chance of a label of 1.
+            With several outputs it is a softmax, which gives the chance of each class.
+        outputs: The number of outputs or classes.
 
     Examples:
         With all parameters and inputs at 1, each layer gives (3 + 1)/2 = 2, then (6 + 1)/2:
@@ -50,6 +52,11 @@ class MLP(Model, kind="mlp"):
     depth: int = count(1, at_most=8)
     activation: str = choice(*_ACTIVATIONS)
     probability: bool = choice(False, True)
+    outputs: int = count(1, at_most=MOST_OUTPUTS)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return shape_of(self.outputs)
 
     @property
     def gives_probabilities(self) -> bool:
@@ -93,13 +100,13 @@ class MLP(Model, kind="mlp"):
         for index, layer in enumerate(layers):
             values = _ACTIVATIONS[self.activation](values) if index else values
             values = (dot_first(layer[:-1], values[:, None]) + layer[-1]) * len(layer) ** -0.5
-        return values[0]
+        return values.T if self.outputs > 1 else values[0]
 
     def _linked(self, output: jax.Array) -> jax.Array:
-        return jax.nn.sigmoid(output) if self.probability else output
+        return probabilities(output, self.outputs) if self.probability else output
 
     def _shapes(self, features: int) -> list[tuple[int, int]]:
-        sizes = [features, *[self.width] * self.depth, 1]
+        sizes = [features, *[self.width] * self.depth, self.outputs]
         return [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(sizes)]
 
     def _layers(self, flat: jax.Array, features: int) -> Layers:

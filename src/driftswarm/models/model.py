@@ -12,13 +12,16 @@ from driftswarm.core.component import Component, PyTree
 from driftswarm.core.errors import bad_value
 from driftswarm.core.validation import Checker
 
+MOST_OUTPUTS = 1024
+
 
 class Model(Component, abc.ABC):
     """The protocol of a model: a function f(x; θ) of one input vector and a pytree of parameters.
 
     A model serves as the class of functions that learners fit, as the truth of an `Environment`,
     or as both. A subclass writes the pure methods `init` and `apply`, and the other methods follow
-    from those two. A classifier also overrides `gives_probabilities` and `logit`.
+    from those two. A classifier also overrides `gives_probabilities` and `logit`, and a model with
+    several outputs or classes overrides `output_shape`.
 
     Examples:
         A linear model with an intercept:
@@ -41,8 +44,13 @@ class Model(Component, abc.ABC):
         return False
 
     @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of a prediction: () for one number, or (k,) for k outputs or classes."""
+        return ()
+
+    @property
     def gives_probabilities(self) -> bool:
-        """Whether it predicts the chance of a label of 1. As the truth, it then draws labels."""
+        """Whether it gives the chance of a 1, or of each class. As the truth, it draws labels."""
         return False
 
     @property
@@ -71,18 +79,19 @@ class Model(Component, abc.ABC):
             x: One input, of shape (features,).
 
         Returns:
-            One number, of shape (). If `gives_probabilities`, it is the chance of a label of 1.
+            An array of `output_shape`. If `gives_probabilities`, it is the chance of a label of 1,
+            or of each class.
         """
 
     def logit(self, params: PyTree, x: jax.Array) -> jax.Array | None:
-        """Give the log-odds whose sigmoid is the prediction, if it is one.
+        """Give the log-odds whose sigmoid, or for classes whose softmax, is the prediction.
 
         Args:
             params: Parameters in the structure that `init` returns.
             x: One input, of shape (features,).
 
         Returns:
-            One number, or by default None, for a model that has no log-odds.
+            An array of `output_shape`, or by default None, for a model that has no log-odds.
         """
         return None
 
@@ -146,9 +155,10 @@ class Model(Component, abc.ABC):
             x: What `as_input` returned.
 
         Returns:
-            The function's values. A minibatch's rows come out on the last axis.
+            The function's values. A minibatch's rows come out on the last axis but for outputs.
         """
-        return jax.vmap(function, out_axes=-1)(x) if x.ndim > 1 else function(x)
+        axis = -1 - len(self.output_shape)
+        return jax.vmap(function, out_axes=axis)(x) if x.ndim > 1 else function(x)
 
     def apply_flat(self, flat: jax.Array, x: jax.Array) -> jax.Array:
         """Predict as `apply` does, from parameters in one vector.
@@ -178,6 +188,16 @@ class Model(Component, abc.ABC):
             checker: Call its `require(condition, name, value, problem)` for each demand.
             features: The length of an input.
         """
+
+
+def shape_of(outputs: int) -> tuple[int, ...]:
+    """The shape of a prediction with so many `outputs`."""
+    return (outputs,) if outputs > 1 else ()
+
+
+def probabilities(logits: jax.Array, outputs: int) -> jax.Array:
+    """The chance of a label of 1, or with several `outputs` of each class on the last axis."""
+    return jax.nn.softmax(logits) if outputs > 1 else jax.nn.sigmoid(logits)
 
 
 def moved(params: PyTree, move: jax.Array, mutable: list[bool]) -> PyTree:

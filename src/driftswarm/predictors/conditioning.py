@@ -50,7 +50,7 @@ class ConditioningPlayer(Player, abc.ABC):
         return self.by_round(state, rounds)
 
     def fits(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
-        if not self.task.clean:
+        if not (self.task.clean and self.task.centred):
             return self.by_round(state, rounds)
 
         def factored(state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:

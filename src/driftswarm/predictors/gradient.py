@@ -153,7 +153,8 @@ def _with_whole_keys(value: Any) -> Any:
 @functools.partial(jax.jit, static_argnums=3)  # never compiled: jit only remembers the trace
 def _trial_step(learner: Optax, model: Model, loss: Loss, features: int) -> PyTree:
     state = learner.init(model.init(jax.random.key(0), features))
-    return learner.update(state, Observation(jnp.ones(features), jnp.ones(()), model, loss))
+    x, y = jnp.ones(features), jnp.ones(model.output_shape)
+    return learner.update(state, Observation(x, y, model, loss))
 
 
 @functools.cache

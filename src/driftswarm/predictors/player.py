@@ -80,13 +80,14 @@ class Player:
         return scan_rows(step, state, (rounds, extra))
 
     @staticmethod
-    def reach(predictor: Any, path: str) -> PyTree:
-        """The parts of its state that the setting at `path` can affect, as axes for `vmap`."""
+    def reach(predictor: Any, paths: tuple[str, ...]) -> PyTree:
+        """The parts of its state that the settings at `paths` can affect, as axes for `vmap`."""
         return 0
 
     def seen(self, now: Round) -> Observation:
         """All that a predictor is shown of a round."""
-        return Observation(now.x, now.y, self.task.model, self.task.loss)
+        x, y = now.lesson or (now.x, now.y)
+        return Observation(x, y, self.task.model, self.task.loss)
 
     def named(self, **records: Callable[[], Any]) -> Rows:
         """Those of the `records` that are wanted and exist, under this predictor's name."""

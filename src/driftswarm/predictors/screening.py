@@ -61,7 +61,8 @@ def screened(
     prediction = jax.eval_shape(lambda: predict(seen.x))
     y = shaped_like(prediction, seen.y, "The loss") if seen.loss.elementwise else seen.y
     leaves, structure = jax.tree.flatten(seen.x)
-    if not y.ndim or y.shape[:1] != prediction.shape[:1]:
+    is_one_row = prediction.shape == seen.model.output_shape
+    if is_one_row or not y.ndim or y.shape[:1] != prediction.shape[:1]:
         x = jax.tree.map(_zero_where_bad, seen.x)
         return seen._replace(x=x, y=_zero_where_bad(y)), _all_sound((leaves, y))
 

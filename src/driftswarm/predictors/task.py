@@ -30,7 +30,8 @@ class Task(Component):
         params: The parameters that learning starts from; by default, the model's own.
         horizon: The number of rounds to come, if that is known.
         environment: The true world. Only a predictor that declares `hindsight` is given it.
-        clean: Whether every input is known to be finite and centred, as in an `Environment`.
+        clean: Whether every round's input and target are known to be finite.
+        centred: Whether the inputs are also known to have a mean near 0.
 
     Raises:
         StudyError: Neither `features` nor `params` is given.
@@ -48,6 +49,7 @@ class Task(Component):
     horizon: int | None = count(None)
     environment: World | None = None
     clean: bool = choice(False, True)
+    centred: bool = choice(False, True)
 
     def __post_init__(self) -> None:
         if self.params is None and self.features is None:
@@ -144,7 +146,8 @@ class Observation(NamedTuple):
         if not model.outdated("logit", "apply"):
             logit = model.over_round(functools.partial(model.logit, params), self.x)  # type: ignore[arg-type]
             if logit is not None:
-                return self._mean(self.loss.of_logit, logit)
+                loss = self.loss.of_class_logits if model.output_shape else self.loss.of_logit
+                return self._mean(loss, logit)
         return self.loss_of(predicted(model, params, self.x))
 
     def loss_of(self, prediction: jax.Array) -> jax.Array:

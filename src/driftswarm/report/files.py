@@ -12,15 +12,20 @@ import jinja2
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pyarrow import csv
 
+from driftswarm.core.errors import StudyError
 from driftswarm.report import plot, wording
+from driftswarm.report.labels import in_words
+from driftswarm.report.latex import latex
+from driftswarm.report.lines import say
 from driftswarm.report.style import FIGURE_SIZE
 from driftswarm.report.verdict import verdict
 from driftswarm.study.results.comparison import summary
 
-PAGE, TABLE = "report.html", "summary.csv"
+PAGE, TABLE, LATEX = "report.html", "summary.csv", "summary.tex"
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("driftswarm", "report"), autoescape=True)
 _BANDS = " Bands and bars are 95% intervals."
 FORMATS: dict[str, dict[str, Any]] = {
@@ -40,7 +45,18 @@ class Chart(NamedTuple):
 def charts(described: Mapping[str, Any]) -> list[Chart]:
     """The figures of a study, given its description or its results' attributes."""
     study = json.loads(described["study"])
-    axes = list(study["sweep"])
+    leaders = {path: group[0] for group in study.get("together", ()) for path in group}
+    axes = list(dict.fromkeys(leaders.get(path, path) for path in study["sweep"]))
+    quantities = ["time"] + ["steps"] * ("steps" in study["sweep"])
+    quantities += ["path_length"] * any(p.startswith("environment.drift.") for p in study["sweep"])
+    scalings = (
+        Chart(
+            f"scaling-{name}",
+            f"Regret against {in_words(name)}, on log axes, with the fitted slopes.{_BANDS}",
+            functools.partial(_scaling, against=name),
+        )
+        for name in quantities
+    )
     swarms = json.dumps([study["swarm"], study["sweep"].get("swarm")])
     steered = "swarm.controller" in axes or re.search(r'"controller": \{"kind": "(?!none)', swarms)
     paths = [Chart("controller", f"The controller's path.{_BANDS}", plot.controller)]
@@ -48,7 +64,7 @@ def charts(described: Mapping[str, Any]) -> list[Chart]:
     sweeps = (
         Chart(
             f"sweep-{n}",
-            f"Final regret against {axis}.{_BANDS}",
+            f"Final regret against {in_words(axis)}.{_BANDS}",
             functools.partial(plot.sweep, axis=axis),
         )
         for n, axis in enumerate(axes, 1)
@@ -57,6 +73,7 @@ def charts(described: Mapping[str, Any]) -> list[Chart]:
         *(maps if len(axes) > 1 else []),
         *sweeps,
         Chart("regret", f"Regret over time.{_BANDS}", plot.regret),
+        *scalings,
         Chart(
             "recovery", f"Recovery after a change point, which is round 0.{_BANDS}", plot.recovery
         ),
@@ -64,10 +81,18 @@ def charts(described: Mapping[str, Any]) -> list[Chart]:
     ]
 
 
+def _scaling(results: xr.Dataset, ax: Axes, against: str) -> None:
+    try:
+        plot.scaling(results, against, ax=ax)
+    except StudyError as error:
+        say(ax, str(error))
+
+
 def file_names(described: Mapping[str, Any]) -> list[str]:
     """The names that `render` will use."""
     return [
         TABLE,
+        LATEX,
         PAGE,
         *(f"{chart.name}.{form}" for chart in charts(described) for form in FORMATS),
     ]
@@ -75,7 +100,7 @@ def file_names(described: Mapping[str, Any]) -> list[str]:
 
 def render(results: xr.Dataset) -> dict[str, bytes]:
     """Each file's name and content."""
-    files, figures = {TABLE: as_csv(summary(results))}, []
+    files, figures = {TABLE: as_csv(summary(results)), LATEX: f"{latex(results)}\n".encode()}, []
     for chart in charts(results.attrs):
         figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
         chart.draw(results, ax=figure.add_subplot())

@@ -1,11 +1,13 @@
 """The report's figures, each drawn on the caller's own axes if given.
 
-`regret`, `sweep`, `heatmap`, `recovery` and `controller` draw the results of a study. `loss`,
-`advantage` and `coefficients` draw a replay.
+`regret`, `sweep`, `scaling`, `heatmap`, `recovery` and `controller` draw the results of a study.
+`loss`, `advantage` and `coefficients` draw a replay.
 
-A sweep is shown at the middle of each axis that the figure does not span. To see another point,
-select it first: `plot.regret(results.sel({"swarm.size": 64}))`. Bands are 95% intervals of the
-mean, or of the median where regret has no mean. Hindsight is dashed and labelled.
+An axis that a figure does not span is held at the point that the verdict quotes, which is where the
+swarm is at its best, or with no swarm the middle. To see another point, select it first:
+`plot.regret(results.sel({"swarm.size": 64}))`. Bands are 95% intervals of the mean, or of the
+median where regret has no mean. Hindsight is dashed and labelled. The scale is set without
+`mean_member`, which may run off it.
 
 Examples:
     >>> from matplotlib.figure import Figure
@@ -20,10 +22,8 @@ Examples:
     (2, 20)
 """
 
-import json
 import textwrap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -31,11 +31,13 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from driftswarm.core.errors import StudyError, bad_value, suggest
+from driftswarm.report.labels import capitalised, in_words, spaced, value_name
+from driftswarm.report.lines import WIDE_RANGE, Band, at_featured, draw, held, say
+from driftswarm.report.scaling import scaling
 from driftswarm.report.stream_figures import advantage, coefficients, loss
-from driftswarm.report.style import COLOURS, axes_for, colours_for, literal, tidy
-from driftswarm.report.wording import point_name, value_name
-from driftswarm.study.results.comparison import critical_value, estimate
-from driftswarm.study.results.dataset import has_mean, sweep_axes
+from driftswarm.report.style import COLOURS, axes_for, literal, tidy
+from driftswarm.study.results.comparison import estimate
+from driftswarm.study.results.dataset import has_mean, steps_of, sweep_axes
 
 __all__ = [
     "advantage",
@@ -45,29 +47,20 @@ __all__ = [
     "loss",
     "recovery",
     "regret",
+    "scaling",
     "sweep",
 ]
 
-_MEMBER_COLOURS = {"base": "#000000", "mean_member": "#AAAAAA", "best_member": "#666666"}
 _AXIS_CHARACTERS = 52
 _MOST_TICKS = 10
 _ROUNDING = 1e-4  # separate programs may round a predictor that no axis affects apart by this share
-_WIDE_RANGE = 20  # values that span more than this factor get a logarithmic axis
-
-
-class Band(NamedTuple):
-    """An estimate and its interval."""
-
-    value: xr.DataArray
-    low: xr.DataArray
-    high: xr.DataArray
 
 
 def regret(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw each predictor's cumulative regret over time, with its 95% interval.
 
-    A sweep is shown at the middle of each axis. Both scales turn logarithmic if regret spans a wide
-    range, so regret that grows in proportion to time is always a straight line.
+    A sweep is shown at the point that the verdict quotes. Both scales turn logarithmic if regret
+    spans a wide range, so regret that grows in proportion to time is always a straight line.
 
     Args:
         results: What `run` returned, or a selection from it.
@@ -87,12 +80,14 @@ def regret(results: xr.Dataset, ax: Axes | None = None) -> Axes:
         >>> [line.get_label() for line in ax.lines], ax.get_ylabel()
         (['slow', 'fast'], 'Mean cumulative regret')
     """
-    point, ax = _at_middle(results), axes_for(ax)
+    point, ax = at_featured(results), axes_for(ax)
+    if "steps" in point.coords:  # other points have other times
+        point = point.isel(time=point["regret"].notnull().any("predictor").values)
     if has_mean(point):
-        band = _band(point, "regret")
+        band = Band.of(point, "regret")
     else:
         band = Band(*(point[f"regret_median{end}"] for end in ("", "_low", "_high")))
-    _draw(ax, point, point["time"].values, band)
+    draw(ax, point, point["time"].values, band)
     ax.set_xscale(ax.get_yscale())  # on either pair of scales, linear regret is a straight line
     ax.set(xlabel="Round", ylabel=f"{point.attrs['statistic'].title()} cumulative regret")
     return ax
@@ -101,7 +96,7 @@ def regret(results: xr.Dataset, ax: Axes | None = None) -> Axes:
 def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw each predictor's final regret against one swept axis, with its 95% interval.
 
-    Any other axis is held at its middle value.
+    Any other axis is held at the point that the verdict quotes.
 
     Args:
         results: What `run` returned, or a selection from it.
@@ -123,7 +118,7 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
         >>> results = ds.run(ds.Study(simulation=simulation, steps=20, runs=8, sweep=axes))
         >>> ax = ds.plot.sweep(results, "environment.noise", ax=Figure().add_subplot())
         >>> ax.get_xlabel(), ax.lines[0].get_xdata().tolist()
-        ('environment.noise', [0.1, 0.3])
+        ('Noise', [0.1, 0.3])
     """
     axes = sweep_axes(results)
     if not axes:
@@ -133,28 +128,25 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
     if axis is not None and axis not in axes:
         raise bad_value("axis", axis, f"is not swept. {suggest(axis, axes)}")
     axis = axis or axes[0]
-    line, ax = _at_middle(results, but=[axis]).isel(time=-1), axes_for(ax)
+    line, ax = at_featured(results, but=[axis]), axes_for(ax)
     numeric = line[axis].dtype.kind in "fiu"
     line = line.sortby(axis) if numeric else line
     x = line[axis].values if numeric else np.arange(line.sizes[axis])
     final = estimate(line, line["final_regret"])
-    _draw(
-        ax, line, x, Band(final["value"], final["low"], final["high"]), marker="o", joined=numeric
-    )
+    draw(ax, line, x, Band(final["value"], final["low"], final["high"]), marker="o", joined=numeric)
     if not numeric:
         room = max(8, _AXIS_CHARACTERS // len(x))
         labels = [literal(textwrap.fill(value_name(label), room)) for label in line[axis].values]
         ax.set_xticks(x, labels, rotation=90 if len(x) > 6 else 0, fontsize="small")
         ax.set_xlim(-0.5, len(x) - 0.5)
-    elif x[0] >= 0 and x[-1] >= _WIDE_RANGE * (least := min(x[x > 0], default=np.inf)):
+    elif x[0] >= 0 and x[-1] >= WIDE_RANGE * (least := min(x[x > 0], default=np.inf)):
         if x[0]:
             ax.set_xscale("log")
         else:
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
-    ax.set(
-        xlabel=literal(axis),
-        ylabel=f"{line.attrs['statistic'].title()} regret after round {int(line['time']):,}",
-    )
+    steps = steps_of(line)
+    what = f"regret after round {steps[0]:,}" if len(steps) == 1 else "final regret"
+    ax.set(xlabel=_heading(axis), ylabel=f"{line.attrs['statistic'].title()} {what}")
     return ax
 
 
@@ -166,7 +158,7 @@ def heatmap(
 ) -> Axes:
     """Draw one predictor's final regret over two swept axes, as coloured cells.
 
-    Any other axis is held at its middle value. A colour bar is added to the figure.
+    Any other axis is held at the point that the verdict quotes. The figure gains a colour bar.
 
     Args:
         results: What `run` returned, or a selection from it.
@@ -190,13 +182,13 @@ def heatmap(
         >>> results = ds.run(ds.Study(simulation=simulation, steps=20, runs=8, sweep=axes))
         >>> ax = ds.plot.heatmap(results, "fast", ax=Figure().add_subplot())
         >>> ax.get_xlabel(), ax.get_ylabel(), ax.images[0].get_array().shape
-        ('environment.noise', 'environment.drift.rate', (2, 2))
+        ('Noise', 'Rate of change points', (2, 2))
     """
     swept, names = sweep_axes(results), np.atleast_1d(results["predictor"]).tolist()
     axes = swept[:2] if axes is None else list(axes)
     if len(axes) != 2 or len(set(axes) & set(swept)) != 2:
         raise bad_value("axes", axes, f"are not two swept axes. These results sweep {swept}.")
-    plane = _at_middle(results, but=axes)
+    plane = at_featured(results, but=axes)
     predictor = predictor or _most_affected(plane, axes)
     if predictor not in names:
         raise bad_value("predictor", predictor, f"is unknown. {suggest(predictor, names)}")
@@ -210,19 +202,19 @@ def heatmap(
     scale = "log" if shown.count() and shown.max() > 4 * shown.min() > 0 else "linear"
     image = ax.imshow(shown, "viridis_r", scale, aspect="auto", origin="lower")
     mark = " (hindsight)" if plane["hindsight"].any() else ""
-    label = f"{plane.attrs['statistic'].title()} final regret of {literal(predictor)}{mark}"
+    label = f"{plane.attrs['statistic'].title()} final regret of {literal(spaced(predictor))}{mark}"
     ax.figure.colorbar(image, ax=ax, label=label)
     for side, path in zip((ax.xaxis, ax.yaxis), axes, strict=True):
         ticks = range(0, plane.sizes[path], -(-plane.sizes[path] // _MOST_TICKS))
         labels = [literal(value_name(value, 3)) for value in plane[path].values[ticks].tolist()]
         side.set_ticks(ticks, labels)
-        side.set_label_text(literal(path))
+        side.set_label_text(_heading(path))
     for (row, column), value in np.ndenumerate(values) if max(values.shape) <= _MOST_TICKS else ():
         finite = np.isfinite(value)
         colour = "white" if finite and float(np.asarray(image.norm(value))) > 0.45 else "black"
         text = f"{float(f'{value:.3g}'):g}" if finite else "diverged"
         ax.text(column, row, text, ha="center", va="center", color=colour, fontsize="small")
-    ax.set_title(_held(plane), loc="left", fontsize="medium")
+    ax.set_title(held(plane), loc="left", fontsize="medium")
     return ax
 
 
@@ -265,7 +257,7 @@ def recovery(results: xr.Dataset, ax: Axes | None = None) -> Axes:
         >>> ax.get_xlabel(), ax.lines[0].get_xdata()[:3].tolist()
         ('Rounds since the change point', [0, 1, 2])
     """
-    point, ax = _at_middle(results), axes_for(ax)
+    point, ax = at_featured(results), axes_for(ax)
     ax.set(xlabel="Rounds since the change point", ylabel="Excess risk per round")
     # Ages that few segments reach would show only noise.
     counts = point["age_count"]
@@ -276,10 +268,8 @@ def recovery(results: xr.Dataset, ax: Axes | None = None) -> Axes:
         "No round is calm after a change point, so nothing recovers": not counts[1],
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
-        ax.text(0.5, 0.5, reason, ha="center", va="center", transform=ax.transAxes)
-        ax.set_axis_off()
-        return ax
-    _draw(ax, point, point["age"].values, _band(point, "excess_by_age"))
+        return say(ax, reason)
+    draw(ax, point, point["age"].values, Band.of(point, "excess_by_age"))
     return ax
 
 
@@ -316,89 +306,24 @@ def controller(results: xr.Dataset, ax: Axes | None = None) -> Axes:
     axes = sweep_axes(results)
     steered = [axis for axis in axes if axis.startswith("swarm.controller")]
     along = [*steered, *axes][:1]
-    lines, ax = _at_middle(results, but=along), axes_for(ax)
+    lines, ax = at_featured(results, but=along), axes_for(ax)
     points = [lines.isel({along[0]: n}) for n in range(lines.sizes[along[0]])] if along else [lines]
     many = mpl.colormaps["viridis"](np.linspace(0, 0.95, len(points)))
     for point, colour in zip(
         points, COLOURS if len(points) <= len(COLOURS) else many, strict=False
     ):
-        mean, low, high = _band(point, "mutation_variance")
+        mean, low, high = Band.of(point, "mutation_variance")
+        mean, low, high = (each[mean.notnull()] for each in (mean, low, high))
         label = literal(", ".join(value_name(point[axis].item(), 3) for axis in along))
-        ax.plot(point["time"], mean, color=colour, linewidth=1.6, label=label)
-        ax.fill_between(point["time"], low.clip(min=0), high, color=colour, alpha=0.2, linewidth=0)
+        ax.plot(mean["time"], mean, color=colour, linewidth=1.6, label=label)
+        ax.fill_between(mean["time"], low.clip(min=0), high, color=colour, alpha=0.2, linewidth=0)
     if along:
-        title = literal(along[0].replace(".", ".\n"))
+        title = textwrap.fill(_heading(along[0]), 16)
         ax.legend(title=title, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     ax.set(xlabel="Round", ylabel="Mean variance of a mutant's step, μσ²", ylim=(0, None))
-    tidy(ax, _held(lines))
+    tidy(ax, held(lines))
     return ax
 
 
-def _band(results: xr.Dataset, name: str) -> Band:
-    reach = critical_value(results.sizes["run"]) * results[f"{name}_se"]
-    return Band(results[name], results[name] - reach, results[name] + reach)
-
-
-def _at_middle(results: xr.Dataset, but: Sequence[str] = ()) -> xr.Dataset:
-    if "predictor" not in results.dims:
-        shared = ("win_rate", "age_count", "mutation_variance")
-        pooled = [name for name in results.data_vars if str(name).startswith(shared)]
-        alone = results.drop_vars(pooled).expand_dims("predictor")
-        results = alone.assign(results[pooled].reset_coords(drop=True))
-    held = [axis for axis in sweep_axes(results) if axis not in but]
-    return results.isel({axis: (results.sizes[axis] - 1) // 2 for axis in held})
-
-
-def _draw(
-    ax: Axes,
-    results: xr.Dataset,
-    x: Any,
-    band: Band,
-    *,
-    marker: str | None = None,
-    joined: bool = True,
-) -> None:
-    lines, labels = [], []
-    names = results["predictor"].values.tolist()
-    others = [name for name in names if name not in _MEMBER_COLOURS]
-    colours = dict(zip(others, colours_for(len(others)), strict=True)) | _MEMBER_COLOURS
-    for place, name in enumerate(names):
-        mean, low, high = (end.where(np.isfinite(end)).sel(predictor=name).values for end in band)
-        hindsight = results["hindsight"].sel(predictor=name).values
-        style: dict[str, Any] = {"color": colours[name], "linewidth": 1.6, "markersize": 4}
-        style |= {"marker": marker or ("o" if len(x) == 1 else None)}
-        style |= {"linestyle": "--", "markerfacecolor": "white"} if hindsight.any() else {}
-        if joined and len(x) > 1:
-            ax.fill_between(x, low, high, color=colours[name], alpha=0.2, linewidth=0)
-            lines += ax.plot(x, mean, **style)
-        else:
-            style["linestyle"] = "none"
-            dodged = x + (0 if joined else 0.5 * ((place + 0.5) / len(names) - 0.5))
-            ax.vlines(dodged, low, high, color=colours[name])
-            lines += ax.plot(dodged, mean, **style)
-        mark = " (hindsight)" if hindsight.all() else " (hindsight at some)" * int(hindsight.any())
-        diverged = ", diverged" if results["diverged"].sel(predictor=name).any() else ""
-        labels.append(literal(name) + mark + diverged)
-        lines[-1].set_label(labels[-1])
-    ax.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    _scale_y(ax, band.value)
-    tidy(ax, _held(results))
-
-
-def _held(results: xr.Dataset) -> str:
-    swept = json.loads(results.attrs["study"])["sweep"]
-    held = {
-        path: results[path].item()
-        for path in swept
-        if path in results.coords and not results[path].ndim
-    }
-    return literal(textwrap.fill(point_name(held), 70))
-
-
-def _scale_y(ax: Axes, values: xr.DataArray) -> None:
-    shown = values.values[np.isfinite(values.values)]
-    if len(shown) and shown.min() > 0 and shown.max() >= _WIDE_RANGE * shown.min():
-        ax.set_yscale("log")
-        ax.set_ylim(shown.min() / 2, shown.max() * 1.4)
-    elif not (shown < 0).any():
-        ax.set_ylim(bottom=0)
+def _heading(path: str) -> str:
+    return literal(capitalised(in_words(path)))

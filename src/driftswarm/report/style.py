@@ -16,13 +16,13 @@ def colours_for(lines: int) -> list[Any]:
     return [palette[line % len(palette)] for line in range(lines)]
 
 
-def axes_for(ax: Axes | None) -> Axes:
+def axes_for(ax: Axes | None, size: tuple[float, float] = FIGURE_SIZE) -> Axes:
     """The caller's axes, or new ones."""
     if ax is not None:
         return ax
     from matplotlib import pyplot  # noqa: PLC0415  (it picks a backend, which a report must not)
 
-    return pyplot.figure(figsize=FIGURE_SIZE, layout="constrained").add_subplot()
+    return pyplot.figure(figsize=size, layout="constrained").add_subplot()
 
 
 def tidy(ax: Axes, title: str = "") -> None:

@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from driftswarm.report.wording import point_name, with_interval
+from driftswarm.report.labels import point_name
+from driftswarm.report.wording import with_interval
 from driftswarm.study.execution.stopping import worst_error
 from driftswarm.study.results.comparison import compare, estimate, standard_errors
 from driftswarm.study.results.dataset import grid_points, sweep_axes
@@ -43,7 +45,47 @@ def verdict(results: xr.Dataset) -> list[str]:
     if diverged := results["diverged"].sum(axes).to_series().loc[lambda count: count > 0].to_dict():
         counts = ", ".join(f"{name} in {count:,}" for name, count in diverged.items())
         sentences.append(f"Some runs diverged, which leaves no estimate: {counts}.")
+    sentences += [*_ranking(results, means, comparisons), *_edges(results)]
     return [*sentences, *_swarm_at_its_best(results, means, comparisons), *_precision(results)]
+
+
+def featured_point(results: xr.Dataset) -> dict[str, int]:
+    """The place on each axis where the swarm is at its best; with no swarm, the middle."""
+    middle = {axis: (results.sizes[axis] - 1) // 2 for axis in sweep_axes(results)}
+    best = _best_rule(_contenders(results)) if middle else {}
+    return {axis: best.get(axis, place) for axis, place in middle.items()}
+
+
+def _ranking(results: xr.Dataset, means: xr.DataArray, comparisons: int) -> Iterator[str]:
+    """The order of tuned predictors, and where the user's own stand in it."""
+    names = means["predictor"].values.tolist()
+    yours = means["predictor"][means["yours"]].values.tolist() if "yours" in means.coords else []
+    table = pd.DataFrame(means.values.reshape(-1, len(names)), columns=names).fillna(np.inf)
+    left_out = results["hindsight"].any(sweep_axes(results)).values | (
+        table.columns == "mean_member"
+    )
+    ranks = table.loc[:, ~left_out].rank(axis=1, method="min")
+    if not (yours or "chosen" in results) or len(ranks.columns) < 2:
+        return
+    order = ranks.mean().sort_values(kind="stable").index.tolist()
+    how = "By mean rank over the grid" if len(ranks) > 1 else "From least regret to most"
+    tuned = "tuned " if "chosen" in results else ""
+    listed = ", ".join(name + " (yours)" * (name in yours) for name in order)
+    yield f"{how}, the {tuned}predictors rank: {listed}."
+    for name in (name for name in order if name in yours):
+        span = " to ".join(f"{rank:.0f}" for rank in sorted({ranks[name].min(), ranks[name].max()}))
+        rival, gap = next(other for other in order if other != name), ""
+        if len(ranks) == 1 and np.isfinite(table[[name, rival]]).all(axis=None):
+            point = results.squeeze(sweep_axes(results))
+            gap = f", and has {_against(point, name, rival, comparisons)}"
+        yield f"Your {name} ranks {span} of {len(order)}{gap}."
+
+
+def _edges(results: xr.Dataset) -> Iterator[str]:
+    for path in results.indexes.get("setting", ()):
+        if (at_edge := results["chosen_at_edge"].sel(setting=path)).any():
+            where = f" at {int(at_edge.sum())} of {at_edge.size} grid points" * (at_edge.size > 1)
+            yield f"The chosen {path} lies on the edge of its grid{where}."
 
 
 def _contenders(results: xr.Dataset) -> xr.DataArray:
@@ -85,17 +127,22 @@ def _where(places: list[str], points: int) -> str:
     return f"At {' and at '.join(places)}, "
 
 
-def _swarm_at_its_best(results: xr.Dataset, means: xr.DataArray, comparisons: int) -> Iterator[str]:
-    """The swarm's best rule where it gains most on the base, beside the best baseline there."""
+def _best_rule(means: xr.DataArray) -> dict[str, int]:
+    """The places of the rule and the grid point at which the swarm gains most on the base."""
     if "base" not in means["predictor"]:
-        return
+        return {}
     base = means.sel(predictor="base", drop=True)
     shares = (means.where(means["role"] == "synthesis") - base) / abs(base)
     if not np.isfinite(shares).any():
+        return {}
+    places = np.unravel_index(np.nanargmin(shares.values), shares.shape)
+    return dict(zip(map(str, shares.dims), map(int, places), strict=True))
+
+
+def _swarm_at_its_best(results: xr.Dataset, means: xr.DataArray, comparisons: int) -> Iterator[str]:
+    """The swarm's best rule where it gains most on the base, beside the best baseline there."""
+    if not (index := _best_rule(means)):
         return
-    index = dict(
-        zip(shares.dims, np.unravel_index(np.nanargmin(shares.values), shares.shape), strict=True)
-    )
     rule = results["predictor"][index.pop("predictor")].item()
     point, there = results.isel(index), means.isel(index)
     rivals = ["base"]

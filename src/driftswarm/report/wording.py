@@ -5,15 +5,27 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 
-from driftswarm.study.results.comparison import comparisons_with_reference, summary
+from driftswarm.report.labels import point_name
+from driftswarm.study.results.comparison import summary
 from driftswarm.study.results.control_variates import uses_controls
-from driftswarm.study.results.dataset import has_mean, reference_of, sweep_axes
+from driftswarm.study.results.dataset import followers, has_mean, reference_of, steps_of, sweep_axes
 
 MOST_POINTS_SHOWN = 24
+HINDSIGHT = "Hindsight uses knowledge that no deployed predictor has, so it never wins."
 _NO_MEAN = " Jumps have infinite variance, so a mean need not exist; differences are medians too."
-_REGRETS = {"static": "Static regret, on observed losses,"}
+_REGRETS = {
+    "static": "Static regret, on observed losses,",
+    "interval": "Worst regret over intervals",
+}
+_COMPARATORS = {
+    "hindsight": "the best fixed parameters in hindsight",
+    "first_truth": "the first round's truth",
+    "given": "the given comparator",
+}
+_CHOSEN = ("chosen_label", "chosen_at_edge")
 
 
 class Section(NamedTuple):
@@ -25,76 +37,90 @@ class Section(NamedTuple):
 
 def headline(results: xr.Dataset) -> str:
     """What the table shows."""
-    steps, runs = int(results["time"][-1]), results.sizes["run"]
+    steps, runs = steps_of(results), results.sizes["run"]
+    when = f"after round {steps[0]:,}" if len(steps) == 1 else "after the last round"
     source = f"the {results.attrs['statistic']} of {runs:,} runs" if runs > 1 else "one run"
-    kind = json.loads(results.attrs["study"])["regret"]["kind"]
-    caveat = _how_averaged(results) if has_mean(results) else _NO_MEAN
+    how, caveat = (_how_averaged(results), "") if has_mean(results) else ("", _NO_MEAN)
     return (
-        f"{_REGRETS.get(kind, 'Regret')} after round {steps:,}: {source}. Lower is better. "
-        f"Differences from {reference_of(results)} are paired run by run, and their intervals are "
-        f"widened so that all {comparisons_with_reference(results):,} hold together.{caveat}"
+        f"{regret_name(results)} {when}: {source}{how}. Lower is better. Differences from "
+        f"{reference_of(results)} are paired, and their intervals all hold together.{caveat}"
     )
+
+
+def regret_name(results: xr.Dataset) -> str:
+    """The kind of regret, and what it is measured against."""
+    if comparators := results.attrs.get("comparator"):
+        against = " or ".join(_COMPARATORS[each] for each in comparators.split(" or "))
+        return f"Static regret, against {against},"
+    return _REGRETS.get(json.loads(results.attrs["study"])["regret"]["kind"], "Regret")
 
 
 def _how_averaged(results: xr.Dataset) -> str:
     used = uses_controls(results)
     if not used.any():
-        return " Means are plain, with no control variates."
-    where = (
-        "" if used.all() else f" at {int(used.sum())} of {used.size} grid points (see summary.csv)"
-    )
-    return f" Means use control variates{where}."
+        return ", with no control variates"
+    where = "" if used.all() else f" at {int(used.sum())} of {used.size} grid points"
+    return f", with control variates{where}"
 
 
 def columns(results: xr.Dataset) -> tuple[str, ...]:
     """The headings of the table."""
-    minus = f"minus {reference_of(results)}"
-    return "predictor", "regret", "95% interval", minus, "95% interval", "note"
+    minus, scores = f"minus {reference_of(results)}", results.indexes.get("score", ())
+    return "predictor", "regret", "95% interval", minus, "95% interval", *scores, "note"
 
 
 def footnote(results: xr.Dataset) -> str:
     """What hindsight and the win rate are, if the table shows them."""
     notes = {
-        "Hindsight uses knowledge that no deployed predictor has, so it never wins.": bool(
-            results["hindsight"].any()
-        ),
+        HINDSIGHT: bool(results["hindsight"].any()),
         "The win rate is the share of change points at which some mutant had less risk than the "
         "base.": "win_rate" in results,
     }
     return " ".join(note for note, is_shown in notes.items() if is_shown)
 
 
-def sections(results: xr.Dataset) -> list[Section]:
-    """The summary table, with each predictor that no axis affects shown once."""
+def sections(results: xr.Dataset, only: int | None = None) -> list[Section]:
+    """The summary table, with each predictor that no axis affects shown once; or `only` a point."""
     axes, table = sweep_axes(results), summary(results)
-    predictors = results.sizes["predictor"]
-    points = [table.iloc[first : first + predictors] for first in range(0, len(table), predictors)]
-    rows = [[_row(record) for record in point.to_dict("records")] for point in points]
-    shared = [row for row in rows[0] if len(rows) > 1 and all(row in other for other in rows)]
+    size, places = results.sizes["predictor"], np.ndindex(*(results.sizes[axis] for axis in axes))
+    wanted = range(MOST_POINTS_SHOWN) if only is None else [only]
+    titles, rows = [], []
+    for number, place in enumerate(places):
+        point = table.iloc[number * size : (number + 1) * size]
+        if number in wanted:
+            paths = [*axes, *followers(results)]
+            parts = [point_name({path: point[path].iloc[0] for path in paths})] if axes else []
+            if "win_rate" in point and math.isfinite(win_rate := point["win_rate"].iloc[0]):
+                parts.append(f"win rate {win_rate:.1%} (hindsight)")
+            titles.append("; ".join(parts))
+            there = results.isel(dict(zip(axes, place, strict=True)))
+            rows.append([_row(record, there) for record in point.to_dict("records")])
+    left = len(table) // size - len(rows)
+    is_whole = len(rows) > 1 and not left
+    shared = [row for row in rows[0] if is_whole and all(row in other for other in rows)]
     found = [Section("At every grid point", shared)] if shared else []
-    for point, own in zip(points[:MOST_POINTS_SHOWN], rows, strict=False):
-        parts = [point_name({axis: point[axis].iloc[0] for axis in axes})] if axes else []
-        if "win_rate" in point and math.isfinite(win_rate := point["win_rate"].iloc[0]):
-            parts.append(f"win rate {win_rate:.1%} (hindsight)")
-        found.append(Section("; ".join(parts), [row for row in own if row not in shared]))
-    if len(points) > MOST_POINTS_SHOWN:
-        found.append(
-            Section(f"{len(points) - MOST_POINTS_SHOWN} more points are in summary.csv", [])
-        )
-    return found
+    found += [
+        Section(title, [row for row in own if row not in shared])
+        for title, own in zip(titles, rows, strict=True)
+    ]
+    return found + [Section(f"{left:,} more grid point(s) are in summary.csv", [])] * bool(left)
 
 
-def point_name(point: Mapping[str, Any]) -> str:
-    """A grid point, as its paths and values."""
-    return ", ".join(f"{path} = {value_name(value)}" for path, value in point.items())
+def chosen_settings(point: xr.Dataset, name: str) -> str:
+    """What was chosen for one predictor at one grid point."""
+    role = point["role"].sel(predictor=name) if "predictor" in point.dims else point["role"]
+    owners = {"baseline": [f"baselines.{name}"], "synthesis": [f"synthesis.{name}", "swarm"]}
+    found = []
+    for owner in ["learner"] if name == "base" else owners.get(role.item(), []):
+        for path in point.indexes.get("setting", ()):
+            if f"{path}.".startswith(f"{owner}."):
+                label, edge = (point[n].sel(setting=path).item() for n in _CHOSEN)
+                setting = f"{path.removeprefix(f'{owner}.')} = " if path != owner else ""
+                found.append(f"{setting}{label}{' (edge)' * edge}")
+    return ", ".join(found)
 
 
-def value_name(value: Any, digits: int = 6) -> str:
-    """A value on an axis."""
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
-
-
-def _row(record: Mapping[Any, Any]) -> tuple[str, ...]:
+def _row(record: Mapping[Any, Any], point: xr.Dataset) -> tuple[str, ...]:
     notes = [] if record["deployable"] else ["hindsight"]
     notes += [f"{record['diverged']:,} diverged"] if record["diverged"] else []
     if record["statistic"] == "median" and not record["diverged"]:
@@ -105,7 +131,11 @@ def _row(record: Mapping[Any, Any]) -> tuple[str, ...]:
         value, low, high = (record[name + suffix] for suffix in ("", "_low", "_high"))
         blank = sign and record["predictor"] == record["reference"]
         cells += ("", "") if blank else with_interval(value, low, high, sign)
-    return (*cells, ", ".join(notes))
+    for score in point.indexes.get("score", ()):
+        ends = (record[f"score_{score}{suffix}"] for suffix in ("", "_low", "_high"))
+        cells.append(with_interval(*ends)[0])
+    notes += ["yours"] if "yours" in point.coords and point["yours"].sel(predictor=cells[0]) else []
+    return (*cells, ", ".join(filter(None, [*notes, chosen_settings(point, cells[0])])))
 
 
 def with_interval(value: float, low: float, high: float, sign: str = "") -> tuple[str, str]:

@@ -14,14 +14,18 @@ from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.paths import set_paths
 from driftswarm.core.tracing import working_numbers
 from driftswarm.core.validation import validate
-from driftswarm.models.losses import Loss
+from driftswarm.models.linear import Logistic
+from driftswarm.models.losses import CrossEntropy, Loss
 from driftswarm.models.model import Model
+from driftswarm.models.several import LinearMap, Softmax
+from driftswarm.predictors.detectors.detector import Detector
 from driftswarm.predictors.gradient import Optax
 from driftswarm.predictors.predictor import Predictor
 from driftswarm.predictors.rules.rule import Rule
 from driftswarm.predictors.swarm.controller import Controller
 from driftswarm.predictors.swarm.selection import Selection
 from driftswarm.predictors.swarm.swarm import Swarm
+from driftswarm.predictors.wrappers.restart import Restart
 from driftswarm.simulation.loop import Recording, Run
 from driftswarm.simulation.simulate import check_run
 from driftswarm.simulation.simulation import Simulation
@@ -30,6 +34,7 @@ from driftswarm.worlds.drift import Drift
 from driftswarm.worlds.environment import Environment
 from driftswarm.worlds.laws import Law
 from driftswarm.worlds.regret import Regret
+from driftswarm.worlds.scores import Score
 from driftswarm.worlds.world import Round, World
 
 _ROUNDS, _SHOCK_ROUND, _SHOCK = 32, 18, 3.0
@@ -45,6 +50,8 @@ _PLACES: dict[type, str] = {
     Controller: "swarm.controller",
     Selection: "swarm.selection",
     Regret: "regret",
+    Score: f"scores.{_NAME}",
+    Detector: f"baselines.{_NAME}.detector",
 }
 
 
@@ -83,8 +90,8 @@ def check(component: Component, simulation: Simulation | None = None) -> list[st
       weight to a member that has diverged.
 
     Args:
-        component: A predictor, rule, world, drift, law, model, loss, controller, selection or
-            regret.
+        component: A predictor, rule, world, drift, law, model, loss, controller, selection,
+            regret, score or detector.
         simulation: What to place it in, if it needs more than a small linear world.
 
     Returns:
@@ -102,7 +109,10 @@ def check(component: Component, simulation: Simulation | None = None) -> list[st
     path = next((path for family, path in _PLACES.items() if isinstance(component, family)), None)
     if path is None:
         raise bad_value("component", component, "is not one. Give an instance, such as Kalman().")
-    simulation = set_paths(simulation or _home_of(component), {path: component})
+    around = (
+        {_PLACES[Predictor]: Restart(learner=Optax())} if isinstance(component, Detector) else {}
+    )
+    simulation = set_paths(simulation or _home_of(component), {**around, path: component})
     validate(component)
     trial, passed = _Trial(component, simulation), []
     for name, (method, advice) in _CHECKS.items():
@@ -120,9 +130,20 @@ def _home_of(component: Component) -> Simulation:
     features = component.features if isinstance(component, World) else 3
     world = Environment(features=features, evaluation_inputs=8)
     home = Simulation(environment=world, learner=Optax(), swarm=Swarm(size=4))
-    if getattr(component, "needs_probabilities", False):
-        return set_paths(home, {"model": "logistic", "environment.model": "logistic"})  # type: ignore[no-any-return]
+    if model := _model_for(component):
+        home = set_paths(home, {"model": model, "environment.model": model})
     return home.with_fields({"learner": None}) if isinstance(component, Predictor) else home
+
+
+def _model_for(component: Component) -> Model | None:
+    """The truth and model that a component needs, if the linear one will not do."""
+    if isinstance(component, CrossEntropy):
+        return Softmax()
+    if isinstance(component, Score) or getattr(component, "needs_probabilities", False):
+        return Logistic()
+    if outputs := getattr(component, "output_shape", ()):
+        return LinearMap(outputs=outputs[0])
+    return None
 
 
 class _Shocked(World):
@@ -137,9 +158,12 @@ class _Shocked(World):
     def advance(self, state: PyTree, key: jax.Array, rounds: jax.Array) -> tuple[PyTree, Round]:
         state, now = self.inner.advance(state, key, rounds)
         hit = (rounds >= _SHOCK_ROUND) & (self.shock != 0)
-        is_label = now.y * (1 - now.y) == 0
-        y = jnp.where(hit, jnp.where(is_label, 1, self.shock) - now.y, now.y)
-        return state, now._replace(y=y, changed=now.changed | (hit & (rounds == _SHOCK_ROUND)))
+        y, changed = jax.vmap(self._moved)(hit, now.y), hit & (rounds == _SHOCK_ROUND)
+        lesson = now.lesson and (now.lesson[0], jax.vmap(self._moved)(hit, now.lesson[1]))
+        return state, now._replace(y=y, changed=now.changed | changed, lesson=lesson)
+
+    def _moved(self, hit: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.where(hit, jnp.where(y * (1 - y) == 0, 1, self.shock) - y, y)
 
 
 class _Trial:
@@ -165,7 +189,7 @@ class _Trial:
         self.program = self.lowered.compile()
         self.calm, _ = self.program(jax.random.key(0), jnp.zeros(()))
         _require(np.isfinite(self.calm.y).any(), "no round with a finite target")
-        chex.assert_tree_all_finite((self.calm.regret, self.calm.predictions))
+        chex.assert_tree_all_finite((self.calm.regret, self.calm.predictions, self.calm.scores))
 
     def purity(self) -> None:
         _require(self.traced().lower().as_text() == self.lowered.as_text(), "another program")
@@ -199,11 +223,11 @@ class _Trial:
             _require(weights[1] == 0 and abs(weights.sum() - 1) < 1e-5, f"weights of {weights}")
         if isinstance(each, Predictor):
             # The same lessons either way, with three bad rows after them or among them.
-            bad_x, bad_y = x[:3].at[0, 0].set(jnp.nan), y[:3].at[1:].set([jnp.nan, jnp.inf])
+            bad_x, bad_y = x[:3].at[0, 0].set(jnp.nan), y[:3].at[1].set(jnp.nan).at[2].set(jnp.inf)
             played = jax.jit(self._in_a_scan)
-            last = played(jnp.concatenate([x, bad_x]), jnp.append(y, bad_y))[:_ROUNDS]
-            among = played(jnp.insert(x, 8, bad_x, 0), jnp.insert(y, 8, bad_y))
-            self._assert_close(jnp.delete(among, np.arange(8, 11)), last)
+            last = played(jnp.concatenate([x, bad_x]), jnp.concatenate([y, bad_y]))[:_ROUNDS]
+            among = played(jnp.insert(x, 8, bad_x, 0), jnp.insert(y, 8, bad_y, 0))
+            self._assert_close(jnp.delete(among, np.arange(8, 11), 0), last)
 
     def _in_a_scan(self, x: jax.Array, y: jax.Array) -> jax.Array:
         each = self.simulation.predictors[_NAME]
@@ -211,7 +235,7 @@ class _Trial:
         def step(state: PyTree, row: tuple[jax.Array, jax.Array]) -> tuple[PyTree, jax.Array]:
             return each.update(state, *row), each.predict(state, row[0])
 
-        task = self.simulation.task(None).with_fields({"clean": False})
+        task = self.simulation.task(None).with_fields({"clean": False, "centred": False})
         return jax.lax.scan(step, each.init(jax.random.key(0), task), (x, y))[1]
 
     def _assert_close(self, found: PyTree, expected: PyTree) -> None:

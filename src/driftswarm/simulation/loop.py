@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from driftswarm.backend.compiler import CHUNK_MULTIPLE, LONGEST_CHUNK
 from driftswarm.backend.hints import materialised, take_row
+from driftswarm.backend.sequences import captured
 from driftswarm.core import draws
 from driftswarm.core.component import PyTree
 from driftswarm.predictors.player import Player, Rows, player_for
+from driftswarm.simulation.measures import Path, Scored
 from driftswarm.simulation.recording import Tally, Thinning
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import Trajectory
 from driftswarm.worlds.controls import Controls, has_controls
+from driftswarm.worlds.hindsight import WholeRun
 from driftswarm.worlds.world import Round
 
 States = dict[str, PyTree]
@@ -35,6 +39,8 @@ class Recording:
     extras: frozenset[str] = frozenset()
     functions: tuple[tuple[str, Callable[[States], PyTree]], ...] = ()
     """The caller's own functions of the predictors' states, by name."""
+    marks: tuple[int, ...] = ()
+    """Further rounds, from 1, after which regret is kept."""
 
     @property
     def chunks(self) -> int:
@@ -55,6 +61,11 @@ class Progress(NamedTuple):
     tally: Tally
     kept: Rows
     controls: Controls | None
+    path: Path | None
+    hindsight: PyTree
+    """What the regret keeps."""
+    scored: Scored | None
+    marked: jax.Array | None
 
 
 def play_rounds(
@@ -82,7 +93,9 @@ class Run:
         self.world: Any = simulation.environment
         self.recording, self.key = recording, key
         self.thinning = Thinning(recording.steps, recording.every, recording.chunk)
-        self.names = sorted(simulation.entries)
+        self.names, self.scores = sorted(simulation.entries), simulation.scores
+        self.regret = simulation.regret
+        self.whole = WholeRun(self.world, simulation.model, simulation.loss, key, recording.steps)
         # Every predictor gets the same key, so that two swarms are paired as closely as can be.
         own_key, model_key = draws.split(key, 2)
         params = simulation.model.init(model_key, self.world.features)
@@ -94,9 +107,10 @@ class Run:
         risks = {
             kind: risk.with_fields({"table": self.tables[kind]}) for kind, risk in risks.items()
         }
+        wanted = recording.extras | ({"predictions"} if self.scores else set())
         self.players = {
             name: player_for(
-                each, own_key, task, name=name, risk=risks[each.has_fit], wanted=recording.extras
+                each, own_key, task, name=name, risk=risks[each.has_fit], wanted=wanted
             )
             for name, each in simulation.predictors.items()
         }
@@ -106,20 +120,34 @@ class Run:
         world = self.world.init(self.key)
         states = {name: player.start() for name, player in self.players.items()}
 
-        def first_row() -> tuple[Rows, Rows]:
+        def first_row() -> tuple[Rows, PyTree, PyTree, Rows]:
             now = self.world.first_round(self.key)
             rows = _merged(
                 player.observe(states[name], now, player.risk and player.risk.reference(now))
                 for name, player in self.players.items()
             )
             rows, scores = rows | self._recorded(states), jnp.zeros(len(self.names))
-            return rows.pop("events", {}), self._kept(rows, now, scores, scores)
+            events = rows.pop("events", {})
+            return events, rows.get("predictions"), now.truth, self._kept(rows, now, scores, scores)
 
-        events, row = jax.eval_shape(first_row)
+        events, predictions, truth, row = jax.eval_shape(first_row)
         tally = Tally.empty(len(self.names), events)
         is_controlled = "controls" in self.recording.extras and has_controls(self.world)
         controls = Controls.empty(self.world) if is_controlled else None
-        return Progress(world, states, tally, self.thinning.allocate(row), controls)
+        marks = self.recording.marks
+        with jax.default_matmul_precision("highest"):
+            hindsight = self.regret.start(self.whole, len(self.names))
+        return Progress(
+            world,
+            states,
+            tally,
+            self.thinning.allocate(row),
+            controls,
+            Path.empty(truth),
+            hindsight,
+            Scored.empty(self.scores, predictions) if self.scores else None,
+            jnp.zeros((len(marks), len(self.names))) if marks else None,
+        )
 
     def advance(self, progress: Progress, first: Any, last: Any) -> Progress:
         """Play the chunks from number `first` up to `last`."""
@@ -150,6 +178,8 @@ class Run:
         for name in ("regret", "excess", "age_totals", "before_changes"):
             rows[name] = dict(zip(self.names, rows[name].T, strict=True))
         counts = jax.tree.map(lambda count: count.astype(float), tally.counts)
+        rows["path_length"] = progress.path and progress.path.length.total
+        rows["scores"] = progress.scored and progress.scored.values(self.scores)
         return Trajectory(
             time=self.thinning.time, counts=counts, age_counts=tally.age_counts, **rows
         )
@@ -164,6 +194,9 @@ class Run:
         else:
             states, rows = play_rounds(self.players, progress.states, rounds, times)
         excess = materialised(jnp.stack([rows["excess"][name] for name in self.names], 1))
+        hindsight, excess = self.regret.settled(
+            progress.hindsight, self.whole, rounds, times, excess
+        )
         played, events = times < self.recording.steps, rows.pop("events", {})
         tally, regret = progress.tally.add(played, excess, rounds.changed, events)
         kept = self.thinning.write(
@@ -172,7 +205,13 @@ class Run:
         controls = progress.controls and progress.controls.including(
             self.world, self.key, times, progress.world.truth, rounds, played
         )
-        return Progress(world, states, tally, kept, controls)
+        path = progress.path and progress.path.including(rounds.truth, played & (times > 0))
+        scored = progress.scored and progress.scored.including(
+            self.scores, rows["predictions"], rounds, played
+        )
+        if (marked := progress.marked) is not None:
+            marked = captured(marked, np.array(self.recording.marks), times[0] + 1, regret)
+        return Progress(world, states, tally, kept, controls, path, hindsight, scored, marked)
 
     def _play_round(self, states: States, now: tuple[Round, jax.Array]) -> tuple[States, Rows]:
         later, rows = play_rounds(self.players, states, *jax.tree.map(lambda leaf: leaf[None], now))
@@ -184,7 +223,10 @@ class Run:
 
     def _kept(self, rows: Rows, rounds: Round, regret: jax.Array, excess: jax.Array) -> Rows:
         rows = rows | {"regret": regret, "excess": excess, "changed": rounds.changed}
-        rows |= {"truth": rounds.truth} if "truth" in self.recording.extras else {}
+        if "predictions" not in self.recording.extras:
+            rows.pop("predictions", None)
+        if "truth" in self.recording.extras:
+            rows |= {"truth": rounds.truth, "conditions": rounds.conditions}
         return rows | ({"x": rounds.x, "y": rounds.y} if "data" in self.recording.extras else {})
 
 

@@ -107,15 +107,21 @@ def finished(simulation: Simulation, runs: Trajectory, in_range: jax.Array | boo
 def map_jumping(
     function: Callable[[str, Any], Any], runs: Trajectory, names: set[str]
 ) -> Trajectory:
-    """Apply `function(what, outputs)` to the counts, and to all that predictors `names` yield."""
+    """Apply `function(what, outputs)` to counts, scores, and all that predictors `names` yield."""
 
     def mapped(path: tuple[Any, ...], leaf: Any) -> Any:
         field, *keys = (jax.tree_util.keystr((each,), simple=True) for each in path)
         if field == "diagnostics" and keys[0] == "base":  # a rule's weights, or else the members'
             keys[0] = keys[2] if keys[1] == "weights" else "mean_member"
+        if field == "scores":
+            return function(keys[0], leaf)
         if field == "counts" or (field == "recorded" and names):
             return function("win_rate" if field == "counts" else keys[0], leaf)
-        return function(keys[0], leaf) if field != "truth" and names & set(keys[:1]) else leaf
+        return (
+            function(keys[0], leaf)
+            if field not in ("truth", "conditions") and names & set(keys[:1])
+            else leaf
+        )
 
     changed: Trajectory = jax.tree.map_with_path(mapped, runs)
     return changed

@@ -17,7 +17,7 @@ from driftswarm.core.component import (
 )
 from driftswarm.core.validation import Checker, is_default
 from driftswarm.models.linear import Linear
-from driftswarm.models.losses import Loss, Squared
+from driftswarm.models.losses import CrossEntropy, Loss, Squared, check_outputs
 from driftswarm.models.model import Model
 from driftswarm.predictors.least_squares.erm import ERM
 from driftswarm.predictors.predictor import Entry, Predictor
@@ -33,7 +33,8 @@ from driftswarm.predictors.swarm.swarm import (
 from driftswarm.predictors.task import Task
 from driftswarm.worlds.environment import Environment
 from driftswarm.worlds.population import is_linear
-from driftswarm.worlds.regret import DynamicRegret, Regret, StaticRegret
+from driftswarm.worlds.regret import DynamicRegret, IntervalRegret, Regret, StaticRegret
+from driftswarm.worlds.scores import Score
 from driftswarm.worlds.world import World
 
 MOST_PREDICTORS = 64
@@ -63,6 +64,7 @@ class Simulation(Component):
             or nothing if there is no swarm.
         baselines: Any other predictors, swarms too, by name. They see the same data.
         regret: What the score adds up, `DynamicRegret` by default.
+        scores: What else to measure of the predictions, such as `Accuracy`, by name.
 
     References:
         J. M. D. Kruijssen, "Flawed in Nature, Perfect through Evolution", arXiv 2609.00129.
@@ -83,6 +85,7 @@ class Simulation(Component):
     synthesis: dict[str, Rule] = named_parts(Rule, lambda: {"auto": Auto()}, Auto)
     baselines: dict[str, Predictor] = named_parts(Predictor)
     regret: Regret = part(Regret, DynamicRegret)
+    scores: dict[str, Score] = named_parts(Score)
 
     def __post_init__(self) -> None:
         for name in ("learner", "swarm"):
@@ -136,9 +139,13 @@ class Simulation(Component):
     def evaluation_inputs(self) -> int:
         """How many inputs a run is scored on, where some predictor's risk needs them."""
         world, have_fits = self.environment, all(each.has_fit for each in self._as_set.values())
-        if not isinstance(world, Environment) or isinstance(self.regret, StaticRegret):
+        if not isinstance(world, Environment) or isinstance(
+            self.regret, StaticRegret | IntervalRegret
+        ):
             return 0
-        return 0 if have_fits and is_linear(world, self.model) else world.evaluation_inputs
+        return (
+            0 if have_fits and is_linear(world, self.model, self.loss) else world.evaluation_inputs
+        )
 
     @property
     def follows_kinked_gradients(self) -> bool:
@@ -170,8 +177,9 @@ class Simulation(Component):
         """
         world = self.environment
         settings = {"features": world.features, "model": self.model, "loss": self.loss}
-        clean = isinstance(world, Environment)
-        return Task(**settings, params=params, environment=world, clean=clean)  # type: ignore[arg-type]
+        if isinstance(world, Environment):
+            settings |= {"clean": world.tells_every_target, "centred": not world.has_shift}
+        return Task(**settings, params=params, environment=world)  # type: ignore[arg-type]
 
     def check_steps(self, steps: int) -> None:
         """Raise `StudyError` if the world cannot last for `steps` rounds."""
@@ -182,16 +190,24 @@ class Simulation(Component):
         models = {"model": self.model}
         if isinstance(self.environment, Environment):
             models["environment.model"] = self.environment.model
+        outputs = self.environment.output_shape
+        given, wanted = (
+            f"{s[0]} numbers" if s else "one" for s in (self.model.output_shape, outputs)
+        )
+        problem = f"predicts {given}, where a target has {wanted}. Give it the environment's shape."
+        checker.require(self.model.output_shape == outputs, "model.kind", self.model.kind, problem)
+        check_outputs(checker, self.loss, outputs)
         for path, model in models.items():
             checker.require(
                 model.gives_probabilities or not self.loss.needs_probabilities,
                 "loss.kind",
                 self.loss.kind,
-                f"needs probabilities, which {path} does not give. Make {path} logistic, or use "
-                "another loss.",
+                f"needs probabilities, which {path} does not give. Make {path} "
+                f"{'softmax' if outputs else 'logistic'}, or use another loss.",
             )
         problem = "has no population risk, so it works only in an Ensemble. Subclass Loss."
-        checker.require(self.loss.elementwise, "loss", self.loss, problem)
+        has_risk = self.loss.elementwise or isinstance(self.loss, CrossEntropy)
+        checker.require(has_risk, "loss", self.loss, problem)
         problem = 'leaves the swarm nothing to copy. Set swarm = "none" too, and no synthesis.'
         checker.require(self.learner or not self.swarm, "learner", "none", problem)
         problem = "leaves nothing to play. Give a learner, or some baselines."
@@ -212,6 +228,11 @@ class Simulation(Component):
         for name, each in self._as_set.items():
             own = checker if self.swarm else checker.at("learner")
             each.check_task(own if name == "base" else checker.at(f"baselines.{name}"), self.task())
+            delay = getattr(self.environment, "delay", 0)
+            problem = f"cannot go with {name}, which hears of each change point at once."
+            checker.require(not (delay and each.hindsight), "environment.delay", delay, problem)
+        for name, score in self.scores.items():
+            score.check_against(checker.at(f"scores.{name}"), self.environment)
         self.regret.check_against(checker, self.environment, self.model, self.loss)
 
     def unused(self) -> dict[str, Unused]:

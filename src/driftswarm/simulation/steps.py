@@ -41,8 +41,9 @@ def _is_foreign(part: Component) -> bool:
 
 def _one_round(part: Component, simulation: Simulation) -> Any:
     """What `part` computes in a round."""
-    world, key, zero = simulation.environment, jax.random.key(0), jnp.zeros(())
-    seen = Observation(jnp.zeros(world.features), zero, simulation.model, simulation.loss)
+    world, key = simulation.environment, jax.random.key(0)
+    y = jnp.zeros(world.output_shape)
+    seen = Observation(jnp.zeros(world.features), y, simulation.model, simulation.loss)
     match part:
         case Predictor():
             state = part.init_for(key, simulation.task(simulation.model.init(key, world.features)))
@@ -50,14 +51,15 @@ def _one_round(part: Component, simulation: Simulation) -> Any:
         case World():
             return part.first_round(key)
         case Rule():
-            return part.weights(part.update(part.init(2), jnp.zeros(2), seen.loss_of))
+            return part.weights(part.update(part.init(2), jnp.stack([y, y]), seen.loss_of))
         case Model():
             return part.apply(part.init(key, world.features), seen.x)
         case Loss():
-            return jax.value_and_grad(part)(zero, zero)
+            return jax.value_and_grad(lambda guess: part(guess, y).sum())(y)
         case Drift() if isinstance(world, Environment):
-            truth = jnp.zeros(world.parameter_count)
-            return part.advance(part.init(key), key, jnp.zeros(1, jnp.int32), truth)
+            size = next((c.size for c in world.conditions if c.drift is part), None)
+            state, truth = part.init_for(key, jnp.zeros(size or world.parameter_count))
+            return part.advance(state, key, jnp.zeros(1, jnp.int32), truth)
         case Law() if jax.tree.leaves(part):
             return part.sample((jnp.zeros(1, jnp.uint32), jnp.zeros(1, jnp.uint32)))
     return None

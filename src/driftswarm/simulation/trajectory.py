@@ -48,6 +48,10 @@ class Trajectory:
         age_totals: Excess risk, summed over those rounds.
         before_changes: Regret before the first change point.
         counts: For each swarm, its `wins`. The simulation's own swarm goes by the name "base".
+        path_length: The summed distance between the truths of consecutive rounds, if the world
+            has a truth.
+        scores: The value of each of the simulation's `scores`, by its name and then by predictor.
+            `best_member` makes no predictions, so it has none.
         diagnostics: For each swarm, its `mutation_scale`, and any recorded `weights` and `members`.
         predictions: With `record="predictions"`, what each deployable predictor said of the
             round's input.
@@ -57,6 +61,8 @@ class Trajectory:
         recorded: With a dict of functions in `record`, what each made of the predictors' states,
             under the function's name.
         truth: With `record="truth"`, the true parameters.
+        conditions: With `record="truth"`, those of `input_mean`, `input_scale` and `noise_scale`
+            that move.
         x: With `record="data"`, the inputs.
         y: With `record="data"`, the targets.
 
@@ -90,6 +96,9 @@ class Trajectory:
     truth: jax.Array | None = None
     x: jax.Array | None = None
     y: jax.Array | None = None
+    conditions: dict[str, jax.Array] | None = None
+    path_length: jax.Array | None = None
+    scores: dict[str, dict[str, jax.Array]] | None = None
 
     @property
     def changes(self) -> jax.Array:

@@ -37,11 +37,21 @@ def load_study(path: str | os.PathLike[str] | None = None) -> Study:
         >>> study.simulation.swarm.size, study.steps
         (8, 1000)
     """
+    table = read_table(path)
+    if not table:
+        raise StudyError(f"{path} sets nothing. `driftswarm init` writes a study to start from.")
+    _anchor_files(table, Path(path or "").parent)
+    return Study.from_table(table)
+
+
+def read_table(path: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """What a TOML file holds, or else the built-in study."""
     try:
         text = built_in_text() if path is None else _read(Path(path))
         table = tomllib.loads(text)
-        if isinstance(table.get("sweep"), dict):
-            table["sweep"] = dict(_dotted(table["sweep"]))
+        for name in ("sweep", "choose"):
+            if isinstance(table.get(name), dict):
+                table[name] = dict(_dotted(table[name]))
     except OSError as error:
         raise StudyError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -55,9 +65,7 @@ def load_study(path: str | os.PathLike[str] | None = None) -> Study:
         at = re.search(r"at line (\d+)", str(error))
         line = ascii(text.split("\n")[int(at[1]) - 1][:120]) if at else ""
         raise StudyError(f"{path} is not valid TOML: {error}. {line}".rstrip()) from None
-    if not table:
-        raise StudyError(f"{path} sets nothing. `driftswarm init` writes a study to start from.")
-    return Study.from_table(table)
+    return table
 
 
 def built_in_text() -> str:
@@ -73,6 +81,21 @@ def _read(path: Path) -> str:
     return text
 
 
+def _anchor_files(table: dict[str, Any], folder: Path) -> None:
+    """A path in a study file starts from that file's folder."""
+
+    def anchored(file: Any) -> Any:
+        return str(folder / Path(file).expanduser()) if isinstance(file, str) else file
+
+    sweep = table["sweep"] if isinstance(table.get("sweep"), dict) else {}
+    swept = sweep["environment"] if isinstance(sweep.get("environment"), list) else []
+    for world in (table.get("environment"), *swept):
+        if isinstance(world, dict) and "file" in world:
+            world["file"] = anchored(world["file"])
+    if isinstance(files := sweep.get("environment.file"), list):
+        sweep["environment.file"] = {str(file): anchored(file) for file in files}
+
+
 def _dotted(table: dict[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
     """TOML reads an unquoted `swarm.size` as nested tables, and users mean the quoted path."""
     pairs: list[tuple[str, Any]] = []
@@ -80,5 +103,5 @@ def _dotted(table: dict[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
         nested = isinstance(value, dict) and value and not is_range(value)
         pairs += _dotted(value, f"{prefix}{name}.") if nested else [(prefix + name, value)]
     if len(dict(pairs)) < len(pairs):
-        raise StudyError("sweep names one path twice, once in quotes and once without. Keep one.")
+        raise StudyError("One path is named twice, once in quotes and once without. Keep one.")
     return pairs

@@ -8,15 +8,20 @@ from driftswarm.core.component import Component, choice, count, number, static
 from driftswarm.core.errors import StudyError, bad_value, suggest, unknown_key
 from driftswarm.core.paths import get_path, set_paths
 from driftswarm.core.tables import from_table, to_plain, to_table
-from driftswarm.core.validation import Checker, check_used, validate
+from driftswarm.core.validation import Checker, check_used, is_default, validate
 from driftswarm.simulation.simulate import LARGEST_SEED, MOST_RUNS, MOST_STEPS
 from driftswarm.simulation.simulation import Simulation
-from driftswarm.study.sweep import grid, read_axes
-from driftswarm.worlds.world import Recorded
+from driftswarm.study.choosing import Contest
+from driftswarm.study.sweep import as_changes, leaders_of, read_axes
+from driftswarm.worlds.recorded import Recorded
 
 C = TypeVar("C", bound=Component)
-_SETTINGS = ("steps", "runs", "standard_error", "seed", "dtype", "reference", "sweep")
-_USUAL_RUNS, _MOST_RUNS_FOR_A_TARGET = 1000, 10**6
+_TABLES = ("sweep", "choose")
+_SETTINGS = (
+    *("steps", "runs", "standard_error", "seed", "dtype", "reference"),
+    *("together", "trial_runs", *_TABLES),
+)
+_USUAL_STEPS, _USUAL_RUNS, _MOST_RUNS_FOR_A_TARGET = 1000, 1000, 10**6
 
 
 class Study(Component):
@@ -27,9 +32,9 @@ class Study(Component):
 
     Attributes:
         simulation: The world and its predictors.
-        steps: The number of rounds in a run.
+        steps: The number of rounds in a run: by default 1,000, or all of a `Recorded` world.
         runs: The number of runs at each grid point, 1,000 by default. Beside a `standard_error` it
-            is only a limit, and a million by default. In a `Recorded` world it must be 1.
+            is only a limit, and a million by default. In a `Recorded` world it is 1.
         standard_error: If given, the study stops once every mean final regret is that precise.
         seed: Picks the runs. Run number n has the key `run_key(seed, n)`.
         dtype: The working precision, "float32" or "float64".
@@ -37,7 +42,13 @@ class Study(Component):
             default it is "base", or else the first predictor.
         sweep: Maps dotted paths to lists of numbers, to ranges, or to dicts from labels to whole
             components. A range is a dict of `start`, `stop`, `points`, and a `spacing` of "linear"
-            or "log". The grid is the product of these axes.
+            or "log". The grid is the product of these axes. "steps" may be one of them.
+        together: Groups of swept paths that move together, value by value, as one axis. The first
+            path of a group names that axis.
+        choose: Maps paths of predictors' settings to grids, written as in `sweep`. At each grid
+            point, each predictor gets the setting with the least regret in runs that are never
+            scored. One predictor's grids multiply, and those of different predictors add.
+        trial_runs: The number of those runs for each setting.
 
     Examples:
         >>> import driftswarm as ds
@@ -49,18 +60,28 @@ class Study(Component):
 
     checks_use_itself = True
     simulation: Simulation = dataclasses.field(default_factory=Simulation)
-    steps: int = count(1000, at_most=MOST_STEPS)
+    steps: int = count(None, at_most=MOST_STEPS)
     runs: int = count(None, at_most=MOST_RUNS)
     standard_error: float | None = number(None, above=0)
     seed: int = count(0, at_least=0, at_most=LARGEST_SEED)
     dtype: str = choice("float32", "float64")
     reference: str | None = static()
     sweep: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    together: Any = static()
+    choose: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    trial_runs: int = count(100, at_most=MOST_RUNS)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.together, tuple) and all(isinstance(p, str) for p in self.together):
+            object.__setattr__(self, "together", (self.together,) if self.together else None)
+        world = getattr(self.simulation, "environment", None)
+        rows = len(world.y) if isinstance(world, Recorded) and world.y.ndim else None
+        if self.steps is None:
+            object.__setattr__(self, "steps", rows or _USUAL_STEPS)
         if self.runs is None:
             usual = _USUAL_RUNS if self.standard_error is None else _MOST_RUNS_FOR_A_TARGET
-            object.__setattr__(self, "runs", usual)
+            object.__setattr__(self, "runs", 1 if rows else usual)
 
     def check(self, checker: Checker) -> None:
         is_simulation = isinstance(self.simulation, Simulation)
@@ -68,13 +89,25 @@ class Study(Component):
             is_simulation, "simulation", self.simulation, "has the wrong type. Use a Simulation."
         )
         validate(self.simulation, allow_unused=True)
-        points = self.points()
-        check_used(checker, points)
+        contest = self.contest
+        for path in contest.grids.keys() & self.sweep.keys():
+            raise bad_value("choose", path, "is swept too. Keep it in one of the two.")
+        tried = [
+            contest.trial_grid(trial, contest.first_picks).points
+            for stage in contest.stages()
+            for trial in stage
+        ]
+        problem = "would be ignored: there is nothing to choose. Remove it."
+        is_used = tried or is_default(self, "trial_runs")
+        checker.require(is_used, "trial_runs", self.trial_runs, problem)
+        _, _, points, lengths = contest.grid(contest.first_picks)
+        for each in (points, *tried):
+            check_used(checker, each)
         names = list(points[0].entries)
         if self.reference not in (None, *names):
             fix = suggest(self.reference, names)
             raise bad_value("reference", self.reference, f"is not a predictor. {fix}")
-        for point in points:
+        for point, steps in zip(points, lengths, strict=True):
             is_repeated = isinstance(point.environment, Recorded) and self.runs > 1
             problem = (
                 "would repeat one recording. Use 1, or replay, which gives intervals over time."
@@ -87,7 +120,7 @@ class Study(Component):
                 list(self.sweep),
                 problem,
             )
-            point.check_steps(self.steps)
+            point.check_steps(steps)
             checker.require(
                 self.standard_error is None or point.has_mean_regret,
                 "standard_error",
@@ -99,12 +132,25 @@ class Study(Component):
         """List the simulation at each grid point, with the last axis moving fastest.
 
         Returns:
-            The simulations. With no sweep there is one.
+            The simulations. With no sweep there is one. Whatever is to be chosen has the first
+            value of its grid.
 
         Raises:
             StudyError: An axis is bad, or a grid point is not a valid simulation.
         """
-        return list(grid(self.simulation, read_axes(self.sweep)))
+        contest = self.contest
+        return contest.grid(contest.first_picks).points
+
+    @property
+    def leaders(self) -> dict[str, str]:
+        """For each swept path, the one that names its axis in the results."""
+        return leaders_of(read_axes(self.sweep), self.together)
+
+    @property
+    def contest(self) -> Contest:
+        """The sweep and the grids to choose from, as the engine reads them."""
+        axes = as_changes(read_axes(self.sweep), self.leaders)
+        return Contest(self.simulation, self.steps, axes, read_axes(self.choose, "choose"))
 
     @staticmethod
     def from_table(table: Mapping[str, Any]) -> "Study":
@@ -140,26 +186,32 @@ class Study(Component):
             >>> ds.Study().to_table()["environment"]["drift"]["rate"]
             0.01
         """
-        sweep = {}
-        for path, axis in read_axes(self.sweep).items():
+        settings = {name: getattr(self, name) for name in _SETTINGS if name not in _TABLES}
+        settings = {name: to_plain(value) for name, value in settings.items() if value is not None}
+        choose = {"choose": self._listed("choose")} if self.choose else {}
+        return {**settings, **to_table(self.simulation), "sweep": self._listed("sweep"), **choose}
+
+    def _listed(self, name: str) -> dict[str, list[Any]]:
+        table = {}
+        for path, axis in read_axes(getattr(self, name), name).items():
             values = [
-                to_plain(get_path(set_paths(self.simulation, {path: value}), path))
+                value
+                if path == "steps"
+                else get_path(set_paths(self.simulation, {path: value}), path)
                 for value in axis.values()
             ]
-            sweep[path] = [
+            table[path] = [
                 {"label": label, **value} if isinstance(value, dict) else value
-                for label, value in zip(axis, values, strict=True)
+                for label, value in zip(axis, to_plain(values), strict=True)
             ]
-        settings = {name: to_plain(getattr(self, name)) for name in _SETTINGS}
-        settings = {name: value for name, value in settings.items() if value is not None}
-        return {**settings, **to_table(self.simulation), "sweep": sweep}
+        return table
 
 
 def replace(original: C, changes: Mapping[str, Any]) -> C:
     """Make a checked copy of a study, simulation or component, with values set by dotted path.
 
     Setting a mutation's `scale` clears its `drift_ratio`, and the reverse. Setting what a study
-    sweeps removes that axis, and setting a named rule or baseline to None removes it.
+    sweeps or chooses removes that grid, and setting a named rule or baseline to None removes it.
 
     Args:
         original: What to copy. It is left as it is.
@@ -188,10 +240,14 @@ def replace(original: C, changes: Mapping[str, Any]) -> C:
         simulation = set_paths(simulation, parts)
         gone = [f"{name}." for name in Simulation.specs() if not getattr(simulation, name, True)]
         gone += [f"{path}." for path, value in parts.items() if value is None]
-        axes = {
-            path: each for path, each in original.sweep.items() if not path.startswith((*gone,))
-        }
-        settings.setdefault("sweep", _without_axes_on(axes, parts))
+        for name in _TABLES:
+            axes = {p: v for p, v in getattr(original, name).items() if not p.startswith((*gone,))}
+            settings.setdefault(name, _without_axes_on(axes, paths))
+        swept = settings["sweep"] if isinstance(settings["sweep"], Mapping) else ()
+        groups = ([path for path in group if path in swept] for group in original.together or ())
+        settings.setdefault("together", [group for group in groups if len(group) > 1])
+        if original.choose and not settings["choose"]:
+            settings.setdefault("trial_runs", Study.trial_runs)
         changed = original.with_fields({**settings, "simulation": simulation})
     else:
         changed = set_paths(original, changes)

@@ -1,68 +1,126 @@
 """Sweeps: axes over a simulation's settings, and the grid that is their product."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
-from driftswarm.core.component import Component, choice, count, number
-from driftswarm.core.errors import StudyError, bad_value
+from driftswarm.core.component import Component, Count, choice, count, number
+from driftswarm.core.errors import StudyError, bad_value, suggest
 from driftswarm.core.paths import set_paths
 from driftswarm.core.tables import from_table
-from driftswarm.core.validation import Checker, check_names, validate
+from driftswarm.core.validation import Checker, check_field, check_names, validate
+from driftswarm.simulation.simulate import MOST_STEPS
 from driftswarm.simulation.simulation import Simulation
 
 MOST_POINTS = 10_000
 MOST_AXES = 8
 Axes: TypeAlias = dict[str, dict[Any, Any]]
 """For each path, its values under their labels. A number is its own label."""
+Changes: TypeAlias = dict[str, Any]
+_NO_AXES = (
+    *("runs", "standard_error", "seed", "dtype", "reference", "trial_runs"),
+    *("synthesis", "baselines", "regret", "scores"),
+)
 
 
-def read_axes(sweep: Any) -> Axes:
-    """The axes of a sweep as a user wrote it."""
-    if not isinstance(sweep, Mapping):
-        raise bad_value("sweep", sweep, "has the wrong type. Use a table from paths to lists.")
-    if len(sweep) > MOST_AXES:
-        raise StudyError(f"sweep has {len(sweep)} axes, past the limit of {MOST_AXES}. Use fewer.")
-    axes = {path: _read_axis(path, values) for path, values in sweep.items()}
-    points = math.prod(map(len, axes.values()))
-    if points > MOST_POINTS:
+class Grid(NamedTuple):
+    """Valid simulations and the lengths of their runs, with the last axis moving fastest."""
+
+    shape: tuple[int, ...]
+    paths: tuple[tuple[str, ...], ...]
+    """For each axis, those that move along it."""
+    points: list[Simulation]
+    steps: list[int]
+
+    @staticmethod
+    def of(
+        simulation: Simulation,
+        steps: int,
+        axes: Sequence[Sequence[Changes]],
+        by_point: Mapping[str, NDArray[np.object_]],
+        where: str = "In the sweep",
+    ) -> "Grid":
+        """The product of `axes`. Further paths have their values `by_point`."""
+        shape, points, lengths = tuple(map(len, axes)), [], []
+        by_point = {path: np.broadcast_to(values, shape) for path, values in by_point.items()}
+        for place in np.ndindex(shape):
+            changes = {path: values[place] for path, values in by_point.items()}
+            for axis, index in zip(axes, place, strict=True):
+                changes |= axis[index]
+            try:
+                lengths.append(changes.pop("steps", steps))
+                check_field(Checker(), "steps", lengths[-1], Count(1, MOST_STEPS))
+                points.append(set_paths(simulation, changes))
+                validate(points[-1], allow_unused=True)
+            except StudyError as error:
+                raise StudyError(f"{where}, {error}") from None
+        # Equal values are one object, and a component's own comparison may fail on its arrays.
+        names = {path: np.vectorize(id)(values) for path, values in by_point.items()}
+        paths = tuple(
+            (*axis[0], *(path for path, each in names.items() if np.diff(each, axis=dim).any()))
+            for dim, axis in enumerate(axes)
+        )
+        return Grid(shape, paths, points, list(map(int, lengths)))
+
+
+def read_axes(table: Any, name: str = "sweep") -> Axes:
+    """The axes of a sweep, or the grids to choose from, as a user wrote them."""
+    if not isinstance(table, Mapping):
+        raise bad_value(name, table, "has the wrong type. Use a table from paths to lists.")
+    return {path: _read_axis(name, path, values) for path, values in table.items()}
+
+
+def leaders_of(axes: Axes, together: Any) -> dict[str, str]:
+    """For each swept path, the one that names its axis: the first of its group, or itself."""
+    groups, leaders = [] if together is None else together, dict[str, str]()
+    is_nested = isinstance(groups, tuple | list) and all(isinstance(g, tuple) for g in groups)
+    if not is_nested or not all(len(group) > 1 for group in groups):
+        raise bad_value("together", together, 'is not a list of groups. Use [["a.b", "c.d"]].')
+    for group in groups:
+        for path in group:
+            if path not in axes:
+                raise bad_value("together", path, f"is not swept. {suggest(path, axes)}")
+            if path in leaders:
+                raise bad_value("together", path, "comes twice. Name each path once.")
+            if len(axes[path]) != len(axes[group[0]]):
+                counts = " and ".join(str(len(axes[each])) for each in (group[0], path))
+                raise bad_value("together", group, f"has {counts} values. Give equally many.")
+            leaders[path] = group[0]
+    return {path: leaders.get(path, path) for path in axes}
+
+
+def as_changes(axes: Axes, leaders: Mapping[str, str]) -> list[list[Changes]]:
+    """Each axis as the changes that its values make, refusing a grid that is too large."""
+    groups = [
+        sorted((path for path in axes if leaders[path] == name), key=lambda path: path != name)
+        for name in dict.fromkeys(leaders.values())
+    ]
+    if len(groups) > MOST_AXES:
+        raise StudyError(f"sweep has {len(groups)} axes, past the limit of {MOST_AXES}. Use fewer.")
+    if (points := math.prod(len(axes[paths[0]]) for paths in groups)) > MOST_POINTS:
         raise StudyError(
             f"sweep has {points:,} grid points, past the limit of {MOST_POINTS:,}. Use fewer."
         )
-    return axes
+    return [
+        [
+            dict(zip(paths, values, strict=True))
+            for values in zip(*(axes[path].values() for path in paths), strict=True)
+        ]
+        for paths in groups
+    ]
 
 
-def grid(simulation: Simulation, axes: Axes) -> Iterator[Simulation]:
-    """The valid simulation at each grid point, with the last axis moving fastest."""
-    for values in itertools.product(*(axis.values() for axis in axes.values())):
-        try:
-            point: Simulation = set_paths(simulation, dict(zip(axes, values, strict=True)))
-            validate(point, allow_unused=True)
-        except StudyError as error:
-            raise StudyError(f"In the sweep, {error}") from None
-        yield point
-
-
-def _read_axis(path: Any, values: Any) -> dict[Any, Any]:
-    key = f'sweep."{path}"'
-    if path in (
-        "steps",
-        "runs",
-        "standard_error",
-        "seed",
-        "dtype",
-        "reference",
-        "synthesis",
-        "baselines",
-        "regret",
-    ):
+def _read_axis(name: str, path: Any, values: Any) -> dict[Any, Any]:
+    key = f'{name}."{path}"'
+    if not isinstance(path, str) or path in _NO_AXES:
         raise bad_value(key, values, "cannot be an axis. Sweep one setting of the simulation.")
     if is_range(values):
         values = _range(key, values)
+        values = list(dict.fromkeys(map(round, values))) if path == "steps" else values
     if isinstance(values, jax.Array | np.ndarray):
         values = values.tolist()
     if not isinstance(values, Mapping | Sequence) or isinstance(values, str) or not values:

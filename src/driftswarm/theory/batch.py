@@ -26,7 +26,7 @@ from driftswarm.theory.closed_forms import batch_bound
 from driftswarm.worlds.environment import Environment
 from driftswarm.worlds.population import population_risk
 from driftswarm.worlds.quadrature import check_integrable
-from driftswarm.worlds.regret import StaticRegret
+from driftswarm.worlds.regret import FIRST_TRUTH, StaticRegret
 from driftswarm.worlds.world import Round
 
 _RECORDS = frozenset({"iterates", "truth", "data"})
@@ -203,7 +203,7 @@ def batch_report(
         runs: The number of runs, at least 2.
         seed: Picks the runs, as a study's does.
         comparator: The fixed u, as the model's parameters or a flat list of them. By default it
-            is that of the simulation's static regret, or else the true function.
+            is any list that the simulation's static regret gives, or else the true function.
 
     Returns:
         A report that prints as means with their standard errors. For each run it has the averaged
@@ -233,12 +233,13 @@ def batch_report(
     check_integrable(Checker(), world, simulation.loss)
     check_field(Checker(), "runs", runs, Count(2, MOST_RUNS))
     if comparator is None and isinstance(simulation.regret, StaticRegret):
-        comparator = simulation.regret.comparator
+        given = simulation.regret.comparator
+        comparator = None if given == FIRST_TRUTH else given
     if comparator is not None:
         comparator = _as_parameters(simulation, comparator)
     assumptions = {
         "the world drifts, so the data are not identically distributed": (
-            world.drift.known_variance == 0
+            world.drift_variance == 0
         ),
         "the loss is not convex": simulation.loss.convex,
         f"{predictor} uses hindsight": simulation.deployable[predictor],
@@ -263,7 +264,10 @@ def _check(simulation: Simulation, steps: int, predictor: str) -> None:
 def _simulated(simulation: Simulation) -> Environment:
     if not isinstance(simulation.environment, Environment):
         raise StudyError("The report needs population risks, which only an Environment has.")
-    return simulation.environment
+    world = simulation.environment
+    if world.conditions or world.has_uneven_noise or world.output_shape:
+        raise StudyError("The report needs one output, and inputs and noise whose law is fixed.")
+    return world
 
 
 def _as_parameters(simulation: Simulation, given: PyTree) -> PyTree:

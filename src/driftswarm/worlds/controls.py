@@ -32,8 +32,10 @@ def has_controls(world: World) -> bool:
     if not isinstance(world, Environment):
         return False
     is_known = type(world.drift) in (NoDrift, PoissonDrift, RenewalDrift)
-    return is_known and all(
-        type(law) in (Gaussian, Laplace, UniformLaw, StudentT) for law in _laws(world)
+    return (
+        is_known
+        and getattr(world.drift, "is_plain_walk", True)
+        and all(type(law) in (Gaussian, Laplace, UniformLaw, StudentT) for law in _laws(world))
     )
 
 
@@ -80,6 +82,7 @@ class Controls(NamedTuple):
                 weights,
             )
         noise = jnp.square(world.unit_noise(keys.noise, times)) - 1
+        noise = noise.mean(1) if world.output_shape else noise
         others = jnp.sum(counted[None] * jnp.stack([happened - chance, noise]), 1)
         return Controls(*later, self.totals.add(jnp.concatenate([squares, others])))
 

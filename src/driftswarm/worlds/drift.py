@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.hints import materialised, scan_rows
-from driftswarm.backend.sequences import running_sums
+from driftswarm.backend.sequences import linear_recurrence, running_sums
 from driftswarm.core import draws
 from driftswarm.core.component import (
     Component,
@@ -59,6 +59,18 @@ class Drift(Component, abc.ABC):
             Any pytree of arrays. By default it is empty.
         """
         return ()
+
+    def init_for(self, key: jax.Array, truth: jax.Array) -> tuple[PyTree, jax.Array]:
+        """Start from the environment's first truth. Override this if the state depends on it.
+
+        Args:
+            key: As for `init`.
+            truth: The true parameters before any round, as a flat vector.
+
+        Returns:
+            The first state, by default `init(key)`, and the truth to go on from.
+        """
+        return self.init(key), truth
 
     @abc.abstractmethod
     def advance(
@@ -129,6 +141,18 @@ class Drift(Component, abc.ABC):
         """
         return math.nan
 
+    def total_variance(self, parameters: int, initial_scale: Scalar) -> Scalar:
+        """Sum `variance_per_round` over the coefficients. Override this if they differ.
+
+        Args:
+            parameters: The number of true parameters.
+            initial_scale: The standard deviation of each at the start.
+
+        Returns:
+            The mean squared length of one round's move, or NaN if that is not known.
+        """
+        return parameters * self.known_variance
+
     @property
     def has_variance(self) -> bool | jax.Array:
         """Whether jumps have a finite variance."""
@@ -185,6 +209,8 @@ class Jumps(Drift):
 
     scale: Scalar = number(0.3, at_least=0)
     law: Law = part(Law, Gaussian)
+    reversion: Scalar | None = number(None, at_least=0, at_most=1)
+    share: Scalar | None = number(None, at_least=0, at_most=1, probability=True)
 
     @abc.abstractmethod
     def changes(self, state: PyTree, key: jax.Array, rounds: jax.Array) -> tuple[PyTree, jax.Array]:
@@ -205,8 +231,20 @@ class Jumps(Drift):
         state, changed = self.changes(state, key, rounds)
         coordinates = _TIMING_DRAWS + jnp.arange(len(truth))[:, None]
         jumps = self.law.sample(draws.words(key, rounds[None], coordinates)).astype(float)
-        moves = materialised(jnp.where(changed[None], self.scale * jumps, 0))
-        return state, running_sums(truth, moves.T), changed
+        is_hit = changed[None]
+        if self.share is not None:
+            words = draws.words(key, rounds[None], coordinates + len(truth))
+            is_hit &= draws.uniform(words) < jnp.float32(self.share)
+        moves = materialised(jnp.where(is_hit, self.scale * jumps, 0))
+        if self.reversion is None:
+            return state, running_sums(truth, moves.T), changed
+        kept = jnp.where(is_hit, 1 - jnp.asarray(self.reversion, float), 1)
+        return state, linear_recurrence(kept.T, truth, moves.T), changed
+
+    @property
+    def is_plain_walk(self) -> bool:
+        """Whether every coefficient adds up all its jumps."""
+        return self.reversion is None and self.share is None
 
     @property
     def has_variance(self) -> bool | jax.Array:
@@ -214,7 +252,9 @@ class Jumps(Drift):
 
     @property
     def gaussian_jump_variance(self) -> Scalar | None:
-        return self.scale * self.scale if type(self.law) is Gaussian else None
+        return (
+            self.scale * self.scale if type(self.law) is Gaussian and self.is_plain_walk else None
+        )
 
 
 class RandomJumps(Jumps):
@@ -224,11 +264,14 @@ class RandomJumps(Jumps):
 
     @property
     def variance_per_round(self) -> Scalar:
-        return self.rate * self.scale * self.scale
+        variance = self.rate * self.scale * self.scale * (1 if self.share is None else self.share)
+        # A coefficient that has settled also moves by what it loses, which adds r/(2 - r) times.
+        return variance if self.reversion is None else 2 * variance / (2 - self.reversion)
 
     def unused(self) -> dict[str, Unused]:
         rate = self.rate if self._is_built_in else None
-        names = [name for name in ("scale", "law", "dispersion") if name in self.specs()]
+        of_jumps = ("scale", "law", "reversion", "share", "dispersion")
+        names = [name for name in of_jumps if name in self.specs()]
         return idle_if_zero(rate, "at a rate of 0 nothing jumps", *names)
 
 
@@ -244,6 +287,9 @@ class PoissonDrift(RandomJumps, kind="poisson"):
         scale: The standard deviation of each coefficient's jump, or its scale parameter if the
             law has no variance.
         law: The shape of the jumps, Gaussian by default.
+        reversion: If given, the share of its distance from 0 that a coefficient loses as it jumps,
+            which keeps the truth bounded. At 1 it is drawn anew.
+        share: If given, the chance that a coefficient takes part in a jump. By default all do.
         rate: The chance λ that a round is a change point, from 0 to 1.
 
     References:
@@ -273,6 +319,9 @@ class RenewalDrift(RandomJumps, kind="renewal"):
         scale: The standard deviation of each coefficient's jump, or its scale parameter if the
             law has no variance.
         law: The shape of the jumps, Gaussian by default.
+        reversion: If given, the share of its distance from 0 that a coefficient loses as it jumps,
+            which keeps the truth bounded. At 1 it is drawn anew.
+        share: If given, the chance that a coefficient takes part in a jump. By default all do.
         rate: The mean number λ of change points per round, from 0 to 1.
         dispersion: How much the lengths vary. 0 is regular, and above 1 is overdispersed.
 

@@ -22,7 +22,8 @@ from driftswarm.core.component import (
 from driftswarm.core.derivatives import without_derivative
 from driftswarm.core.validation import Checker
 from driftswarm.models.linear import Linear
-from driftswarm.models.model import Model
+from driftswarm.models.model import MOST_OUTPUTS, Model
+from driftswarm.worlds.conditions import DRIFTS, Condition, shifted
 from driftswarm.worlds.drift import Drift, PoissonDrift
 from driftswarm.worlds.laws import Gaussian, Law, require_variance
 from driftswarm.worlds.world import Round, World
@@ -33,6 +34,9 @@ class WorldState(NamedTuple):
 
     truth: jax.Array
     drift: PyTree
+    conditions: dict[str, PyTree]
+    untold: tuple[jax.Array, jax.Array] | None
+    """The inputs and targets that are still delayed, the oldest first."""
 
 
 class WorldKeys(NamedTuple):
@@ -43,6 +47,8 @@ class WorldKeys(NamedTuple):
     inputs: jax.Array
     noise: jax.Array
     evaluation: jax.Array
+    conditions: jax.Array
+    missing: jax.Array
 
     @staticmethod
     def of(key: jax.Array) -> "WorldKeys":
@@ -58,9 +64,13 @@ class Environment(World, kind="simulated"):
         x ~ N(0, Σ), where Σ_jk = correlation^|j − k|
         y = model(β, x) + noise·ε, where ε comes from noise_law
 
-    A model that gives probabilities draws labels of 0 or 1 instead. Since the law of the inputs is
-    known, predictors can be scored on their expected loss. To change how the data is drawn, give
-    it a `Drift`, `Law` or `Model` of your own, or subclass `World`.
+    A model that gives probabilities draws labels instead: 0 or 1, or one-hot for classes. Since the
+    law of the inputs is known, predictors can be scored on their expected loss. To change how the
+    data is drawn, give it a `Drift`, `Law` or `Model` of your own, or subclass `World`.
+
+    Any drift can also move the inputs' mean m, the log s of their scale, or the log n of the
+    noise's. Each starts at 0. The input is then m + exp(s)·x, and the noise is exp(n) times as
+    large. Only the truth's drift makes change points.
 
     Attributes:
         features: The length of an input.
@@ -75,6 +85,14 @@ class Environment(World, kind="simulated"):
         evaluation_stride: The number of rounds that share those inputs out between them, at least
             8 to a round. That is faster and adds no bias, but each round's score is noisier. At 1
             every round uses them all.
+        input_mean_drift: What moves m, for covariate shift. By default nothing does.
+        input_scale_drift: What moves s. By default nothing does.
+        noise_drift: What moves n. By default nothing does.
+        outlier_rate: If given, the chance that a round's noise is `outlier_scale` times as large.
+        outlier_scale: That factor.
+        missing_rate: If given, the chance that a round's target is never told. The round is still
+            scored, but teaches nothing.
+        delay: How many more rounds are predicted before a round's target is told.
 
     References:
         J. M. D. Kruijssen, "Flawed in Nature, Perfect through Evolution", arXiv 2609.00129.
@@ -100,6 +118,41 @@ class Environment(World, kind="simulated"):
     noise_law: Law = part(Law, Gaussian)
     evaluation_inputs: int = count(128, at_most=10**6)
     evaluation_stride: int = count(16, at_most=1024)
+    input_mean_drift: Drift | None = part(Drift, None)
+    input_scale_drift: Drift | None = part(Drift, None)
+    noise_drift: Drift | None = part(Drift, None)
+    outlier_rate: Scalar | None = number(None, at_least=0, at_most=1, probability=True)
+    outlier_scale: Scalar = number(10.0, at_least=0)
+    missing_rate: Scalar | None = number(None, at_least=0, at_most=1, probability=True)
+    delay: int = count(0, at_least=0, at_most=10**5)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.model.output_shape
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """Whatever moves besides the truth."""
+        return [
+            Condition(name, drift, self.features if name.startswith("input") else 1)
+            for name, field in DRIFTS.items()
+            if (drift := getattr(self, field)) is not None
+        ]
+
+    @property
+    def has_shift(self) -> bool:
+        """Whether the law of the inputs moves."""
+        return self.input_mean_drift is not None or self.input_scale_drift is not None
+
+    @property
+    def has_uneven_noise(self) -> bool:
+        """Whether the noise's size differs between rounds."""
+        return self.noise_drift is not None or self.outlier_rate is not None
+
+    @property
+    def tells_every_target(self) -> bool:
+        """Whether each round is learned from as soon as it is predicted."""
+        return not self.delay and self.missing_rate is None
 
     @property
     def parameter_count(self) -> int:
@@ -115,22 +168,25 @@ class Environment(World, kind="simulated"):
             )
             checker.require(own, method, f"{type(self).__name__}.{method}", problem)
         self.model.check_against(checker.at("model"), self.features)
-        self.drift.check_against(checker.at("drift"), self.parameter_count, 1)
+        self.check_steps(checker, 1)
         require_variance(checker, "noise_law", self.noise_law)
 
     def unused(self) -> dict[str, Unused]:
-        found = idle_if_zero(self.noise, "there is no noise", "noise_law")
+        of_noise = ("noise_law", "noise_drift", "outlier_rate", "outlier_scale")
+        found = idle_if_zero(self.noise, "there is no noise", *of_noise)
+        if self.outlier_rate is None:
+            found["outlier_scale"] = Unused("there is no outlier_rate")
         found |= idle_if_zero(self.features - 1, "there is only one feature", "correlation")
         if self.model.gives_probabilities:
             why = Unused("a truth that gives probabilities draws labels, and adds no noise")
-            found |= dict.fromkeys(("noise", "noise_law"), why)
+            found |= dict.fromkeys(("noise", *of_noise), why)
         if self.drift.sets_start:
             found["initial_scale"] = Unused("the drift's path sets the first truth")
         return found
 
     @property
     def drift_variance(self) -> Scalar:
-        variance = self.parameter_count * self.drift.known_variance
+        variance = self.drift.total_variance(self.parameter_count, self.initial_scale)
         has_variance = self.drift.has_variance
         if isinstance(has_variance, jax.Array):
             return jnp.where(has_variance, variance, jnp.inf)
@@ -138,12 +194,16 @@ class Environment(World, kind="simulated"):
 
     def check_steps(self, checker: Checker, steps: int) -> None:
         self.drift.check_against(checker.at("drift"), self.parameter_count, steps)
+        for condition in self.conditions:
+            condition.check(checker, steps)
 
     def init(self, key: jax.Array) -> WorldState:
         keys = WorldKeys.of(key)
-        return WorldState(
-            self.initial_scale * self.unit_start(keys.start), self.drift.init(keys.drift)
-        )
+        first = self.initial_scale * self.unit_start(keys.start)
+        drift, truth = self.drift.init_for(keys.drift, first)
+        conditions = {each.name: each.init(keys.conditions) for each in self.conditions}
+        x, y = jnp.zeros((self.delay, self.features)), jnp.zeros((self.delay, *self.output_shape))
+        return WorldState(truth, drift, conditions, (x, y + jnp.nan) if self.delay else None)
 
     def step(self, state: WorldState, key: jax.Array, time: jax.Array) -> tuple[WorldState, Round]:
         state, rounds = self.advance(state, key, jnp.asarray(time, jnp.int32)[None])
@@ -154,14 +214,34 @@ class Environment(World, kind="simulated"):
     ) -> tuple[WorldState, Round]:
         keys = WorldKeys.of(key)
         drift, truth, changed = self.drift.play(state.drift, keys.drift, rounds, state.truth)
-        x = self.inputs(keys.inputs, rounds)
+        moving, conditions = {}, {}
+        for each in self.conditions:
+            moving[each.name], conditions[each.name] = each.advance(
+                state.conditions[each.name], keys.conditions, rounds
+            )
+        x = shifted(self.inputs(keys.inputs, rounds), conditions)
         clean = jax.vmap(self.model.apply_flat)(truth, x)
         if self.model.gives_probabilities:
-            chance = without_derivative("A number of a world with labels", clean)
-            y = (draws.uniform(draws.words(keys.noise, rounds, 0)) < chance).astype(float)
+            y = _labels(keys.noise, rounds, clean)
         else:
-            y = clean + self.noise * self.unit_noise(keys.noise, rounds)
-        return WorldState(truth[-1], drift), Round(x, y, changed, clean, truth)
+            noise = self.drawn_noise(keys.noise, rounds)
+            if (scale := conditions.get("noise_scale")) is not None:
+                noise *= scale if self.output_shape else scale[:, 0]
+            y = clean + noise
+        untold, lesson = self._told(state.untold, keys.missing, rounds, x, y)
+        later = WorldState(truth[-1], drift, moving, untold)
+        return later, Round(x, y, changed, clean, truth, lesson, conditions or None)
+
+    def _told(
+        self, untold: PyTree, key: jax.Array, rounds: jax.Array, x: jax.Array, y: jax.Array
+    ) -> tuple[PyTree, PyTree]:
+        """What is still delayed after these rounds, and each one's lesson."""
+        if self.missing_rate is not None:
+            y = jnp.where(self._happens(key, rounds, 0, self.missing_rate), jnp.nan, y)
+        if not self.delay:
+            return None, None if self.tells_every_target else (x, y)
+        queued = [jnp.concatenate(pair) for pair in zip(untold, (x, y), strict=True)]
+        return tuple(q[len(x) :] for q in queued), tuple(q[: len(x)] for q in queued)
 
     def unit_start(self, key: jax.Array) -> jax.Array:
         """Draw the first true parameters, before they are scaled.
@@ -182,9 +262,33 @@ class Environment(World, kind="simulated"):
             rounds: A vector of the rounds' numbers.
 
         Returns:
-            A draw from `noise_law` for each round.
+            A draw from `noise_law` for each round and output.
         """
-        return self.noise_law.sample(draws.words(key, rounds, 0)).astype(float)
+        if not self.output_shape:
+            return self.noise_law.sample(draws.words(key, rounds, 0)).astype(float)
+        words = draws.words(key, rounds[:, None], jnp.arange(self.output_shape[0])[None])
+        return self.noise_law.sample(words).astype(float)
+
+    def drawn_noise(self, key: jax.Array, rounds: jax.Array) -> jax.Array:
+        """Draw the noise on some targets, with its outliers, before any `noise_drift` acts.
+
+        Args:
+            key: The JAX key of the stream of noise.
+            rounds: A vector of the rounds' numbers.
+
+        Returns:
+            The noise on each round's target.
+        """
+        noise = self.noise * self.unit_noise(key, rounds)
+        if self.outlier_rate is None:
+            return noise
+        is_outlier = self._happens(key, rounds, MOST_OUTPUTS, self.outlier_rate)
+        return jnp.where(is_outlier, self.outlier_scale * noise, noise)
+
+    def _happens(self, key: jax.Array, rounds: jax.Array, place: int, chance: Scalar) -> jax.Array:
+        """A coin for each round, shaped to broadcast against the targets."""
+        coins = draws.uniform(draws.words(key, rounds, place)) < jnp.float32(chance)
+        return coins[:, None] if self.output_shape else coins
 
     def inputs(self, key: jax.Array, rounds: jax.Array) -> jax.Array:
         """Draw inputs from N(0, Σ).
@@ -209,3 +313,12 @@ class Environment(World, kind="simulated"):
             return if_any(~is_white, white, correlated, white)
 
         return by_device(if_needed, correlated, white).T
+
+
+def _labels(key: jax.Array, rounds: jax.Array, chances: jax.Array) -> jax.Array:
+    chances = without_derivative("A number of a world with labels", chances)
+    quantile = draws.uniform(draws.words(key, rounds, 0))
+    if chances.ndim == 1:
+        return (quantile < chances).astype(float)
+    passed = quantile[:, None] >= jnp.cumsum(chances[:, :-1], 1)
+    return (passed.sum(1)[:, None] == jnp.arange(chances.shape[1])[None]).astype(float)

@@ -12,10 +12,10 @@ from driftswarm.core.component import Component, PyTree, static
 from driftswarm.core.errors import StudyError
 from driftswarm.core.tracing import float_limits
 from driftswarm.models.fits import combined
-from driftswarm.models.losses import Loss
+from driftswarm.models.losses import Loss, mean_over_outputs
 from driftswarm.models.model import Model
 from driftswarm.worlds.quadrature import CostTable
-from driftswarm.worlds.world import Round
+from driftswarm.worlds.world import Round, scored_part
 
 
 class Risk(Component, abc.ABC):
@@ -69,9 +69,29 @@ class Risk(Component, abc.ABC):
     def of_function(self, predict: Callable[[jax.Array], jax.Array], reference: PyTree) -> Any:
         """The score of a predictor that has no parameters, from what it predicts."""
         predictions = jax.vmap(predict)(self.inputs_of(reference))
-        if predictions.ndim != 1:
-            raise StudyError(f"predict must give one number, not shape {predictions.shape[1:]}.")
-        return self.excess(finite(predictions)[:, None], reference)[0]
+        if predictions.shape[1:] != (outputs := self.model.output_shape):
+            wanted = f"{outputs[0]} numbers" if outputs else "one number"
+            raise StudyError(f"predict must give {wanted}, not shape {predictions.shape[1:]}.")
+        return self.excess(self.as_columns(predictions[:, None]), reference)[0]
+
+    def as_columns(self, predictions: jax.Array) -> jax.Array:
+        """Predictions that are laid out as (input, member, any outputs), as statistics."""
+        return finite(jnp.moveaxis(predictions, 1, -1).reshape(-1, predictions.shape[1]))
+
+    def as_predictions(self, statistics: jax.Array) -> jax.Array:
+        """The inverse of `as_columns`."""
+        shape = (-1, *self.model.output_shape, statistics.shape[1])
+        return jnp.moveaxis(statistics.reshape(shape), -1, 1)
+
+    def cost(self, predictions: jax.Array, targets: jax.Array) -> jax.Array:
+        """The loss of each prediction, over all its outputs."""
+        losses = self.loss(predictions, targets)
+        return mean_over_outputs(losses, predictions, self.model.output_shape)
+
+    def unless_diverged(self, predictions: jax.Array, costs: jax.Array) -> jax.Array:
+        """A bounded loss would otherwise hide a divergence."""
+        is_sound = jnp.abs(predictions) < math.sqrt(float_limits().max)
+        return jnp.where(is_sound.all(-1) if self.model.output_shape else is_sound, costs, jnp.inf)
 
     def inputs_of(self, reference: PyTree) -> jax.Array:
         """The inputs on which a statistic holds the predictions, if that is what it holds."""
@@ -84,29 +104,24 @@ class ObservedLoss(Risk):
     comparator: Callable[[Round], jax.Array | None] = static()
 
     def reference(self, now: Round) -> tuple[jax.Array, ...]:
-        counts = jnp.isfinite(now.x).all() & jnp.isfinite(now.y)
-        now = jax.tree.map(lambda leaf: jnp.where(counts, leaf, jnp.zeros_like(leaf)), now)
+        now, counts = scored_part(now)
         rival = self.comparator(now)
-        return now.x, now.y, jnp.zeros(()) if rival is None else self.loss(rival, now.y), counts
+        return now.x, now.y, jnp.zeros(()) if rival is None else self.cost(rival, now.y), counts
 
     def inputs_of(self, reference: PyTree) -> jax.Array:
         return jnp.expand_dims(reference[0], 0)
 
     def statistics(self, base: PyTree, offsets: jax.Array, reference: PyTree) -> jax.Array:
-        return finite(self.model.apply_swarm(base, offsets, reference[0]))[None]
+        return self.as_columns(self.model.apply_swarm(base, offsets, reference[0])[None])
 
     def excess(self, statistics: jax.Array, reference: PyTree) -> jax.Array:
         _, target, compared, counts = reference
-        costs = unless_diverged(statistics[0], self.loss(statistics[0], target) - compared)
-        return jnp.where(counts, costs, 0)
+        predictions = self.as_predictions(statistics)[0]
+        costs = self.cost(predictions, target[None] if target.ndim else target) - compared
+        return jnp.where(counts, self.unless_diverged(predictions, costs), 0)
 
 
 def finite(predictions: jax.Array) -> jax.Array:
     """Diverged predictions as the largest float, which a weight of 0 does cancel."""
     largest = float_limits().max
     return jnp.where(jnp.abs(predictions) < largest, predictions, largest)
-
-
-def unless_diverged(statistics: jax.Array, costs: jax.Array) -> jax.Array:
-    """A bounded loss would otherwise hide a divergence."""
-    return jnp.where(jnp.abs(statistics) < math.sqrt(float_limits().max), costs, jnp.inf)

@@ -16,13 +16,16 @@ class ScheduledDrift(Jumps, kind="schedule"):
     """Drift that you lay down, as the rounds of its jumps or as the whole path of the truth.
 
     With `change_points` alone, every coefficient makes a random jump in each of those rounds. A
-    `path` leaves nothing random, so `scale`, `law` and the environment's `initial_scale` cannot be
-    set beside it. A round is then a change point if its truth differs from the one before.
+    `path` leaves nothing random, so the jumps' settings and the environment's `initial_scale`
+    cannot be set beside it. A round is then a change point if its truth differs from the last.
 
     Attributes:
         scale: The standard deviation of each coefficient's jump, or its scale parameter if the
             law has no variance.
         law: The shape of the jumps, Gaussian by default.
+        reversion: If given, the share of its distance from 0 that a coefficient loses as it jumps,
+            which keeps the truth bounded. At 1 it is drawn anew.
+        share: If given, the chance that a coefficient takes part in a jump. By default all do.
         change_points: The rounds in which the truth jumps, counted from 1, in rising order.
         path: A row of true parameters for each round or, with `change_points`, for each segment.
 
@@ -67,11 +70,16 @@ class ScheduledDrift(Jumps, kind="schedule"):
 
     def unused(self) -> dict[str, Unused]:
         why = Unused("the path leaves no jump to draw")
-        return {} if self.path is None else dict.fromkeys(("scale", "law"), why)
+        return (
+            {} if self.path is None else dict.fromkeys(("scale", "law", "reversion", "share"), why)
+        )
 
     @property
     def sets_start(self) -> bool:
         return self.path is not None
+
+    def init_for(self, key: jax.Array, truth: jax.Array) -> tuple[PyTree, jax.Array]:
+        return self.init(key), truth if self.path is None else jnp.asarray(self.path[0], float)
 
     def changes(self, state: PyTree, key: jax.Array, rounds: jax.Array) -> tuple[PyTree, jax.Array]:
         return state, self._segment(rounds + 1) > self._segment(rounds)

@@ -1,7 +1,6 @@
-"""The protocol of a world, and the world that was recorded."""
+"""The protocol of a world."""
 
 import abc
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -11,21 +10,25 @@ import numpy as np
 
 from driftswarm.backend.hints import take_row
 from driftswarm.core import draws
-from driftswarm.core.component import Component, Count, PyTree, Scalar, count
+from driftswarm.core.component import Component, PyTree, Scalar, count
 from driftswarm.core.validation import Checker
 
 
 class Round(NamedTuple):
-    """What a world does in one round. Predictors are shown only `x` and `y`.
+    """What a world does in one round. Predictors are shown only `x` and `y`, or the `lesson`.
 
     `World.step` returns one. It is a named tuple, and so a pytree.
 
     Attributes:
         x: The input, a vector of features.
-        y: The target, one number.
+        y: The target: one number, or a vector for several outputs, or one-hot for classes.
         changed: Whether the round is a change point.
         ideal: What the true function predicts for `x`, if that is known.
-        truth: Anything that `record="truth"` should keep, such as the true parameters.
+        truth: Anything that `record="truth"` should keep, such as the true parameters. If it is an
+            array, the length of its path is measured.
+        lesson: The input and target to learn from after this round, if they are not `x` and `y`,
+            as when labels come late. A target of NaN teaches nothing.
+        conditions: Whatever else moves, by name, which `record="truth"` also keeps.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -40,6 +43,8 @@ class Round(NamedTuple):
     changed: Any = False
     ideal: Any = None
     truth: Any = None
+    lesson: Any = None
+    conditions: Any = None
 
 
 class World(Component, abc.ABC):
@@ -94,7 +99,7 @@ class World(Component, abc.ABC):
 
         Returns:
             The next state, with the structure, shapes and types of `state`, and the `Round`. Its
-            `x` must have the shape (features,), and its `y` the shape ().
+            `x` must have the shape (features,), and its `y` the `output_shape`.
         """
 
     def advance(self, state: PyTree, key: jax.Array, rounds: jax.Array) -> tuple[PyTree, Round]:
@@ -114,6 +119,11 @@ class World(Component, abc.ABC):
             return state, self._checked(now)
 
         return jax.lax.scan(step, state, rounds)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of a target: () for one number, or (k,) for k outputs or classes."""
+        return ()
 
     @property
     def drift_variance(self) -> Scalar:
@@ -136,7 +146,9 @@ class World(Component, abc.ABC):
     def _checked(self, now: Round) -> Round:
         checker, whose = Checker(), type(self).__name__
         checker.require(isinstance(now, Round), "step", whose, "must give a state and a ds.Round.")
-        for name, shape in {"x": (self.features,), "y": (), "changed": (), "ideal": ()}.items():
+        outputs = self.output_shape
+        shapes = {"x": (self.features,), "y": outputs, "changed": (), "ideal": outputs}
+        for name, shape in shapes.items():
             found = shape if getattr(now, name) is None else jnp.shape(getattr(now, name))
             problem = f"gives {name} the shape {found}, where it needs {shape}."
             checker.require(found == shape, "step", whose, problem)
@@ -145,7 +157,10 @@ class World(Component, abc.ABC):
             is_flag, "step", whose, "gives a real number as changed. Name it, as ideal=."
         )
         x, y = (jnp.asarray(each, float) for each in (now.x, now.y))
-        return now._replace(x=x, y=y, changed=jnp.asarray(now.changed, bool))
+        lesson = now.lesson and tuple(jnp.asarray(each, float) for each in now.lesson)
+        fits = not lesson or [each.shape for each in lesson] == [x.shape, y.shape]
+        checker.require(fits, "step", whose, "gives a lesson that is not shaped like (x, y).")
+        return now._replace(x=x, y=y, changed=jnp.asarray(now.changed, bool), lesson=lesson)
 
     def first_round(self, key: jax.Array) -> Round:
         """Play the first round of a run.
@@ -160,45 +175,8 @@ class World(Component, abc.ABC):
         return take_row(rounds, jnp.int32(0))
 
 
-class Recorded(World):
-    """A world that plays the rows of two arrays in order, the same in every run.
-
-    It has no ideal prediction, so dynamic regret in it is the summed loss. A run may not have more
-    steps than there are rows. For a table with times, gaps or text in it, use `replay`.
-
-    Attributes:
-        features: The length of an input, which is taken from `x`.
-        x: The inputs, with a row for each round.
-        y: The targets, one for each round.
-
-    Examples:
-        >>> import jax
-        >>> import driftswarm as ds
-        >>> world = ds.Recorded(x=[[1, 2], [3, 4]], y=[5, 6])
-        >>> _, second = world.step((), jax.random.key(0), 1)
-        >>> world.features, second.x.tolist(), float(second.y)
-        (2, [3.0, 4.0], 6.0)
-    """
-
-    features: int = dataclasses.field(init=False, metadata={"spec": Count(1, 4096), "static": True})
-    x: Any = dataclasses.field()
-    y: Any = dataclasses.field()
-
-    def __post_init__(self) -> None:
-        for name in ("x", "y"):
-            if not isinstance(given := getattr(self, name), jax.Array):
-                object.__setattr__(self, name, np.asarray(given, float))
-        object.__setattr__(self, "features", self.x.shape[-1] if self.x.ndim else 1)
-
-    def step(self, state: PyTree, key: jax.Array, time: jax.Array) -> tuple[PyTree, Round]:
-        row = jnp.minimum(time, len(self.y) - 1)
-        return state, Round(jnp.asarray(self.x)[row], jnp.asarray(self.y)[row])
-
-    def check(self, checker: Checker) -> None:
-        fits = self.x.ndim == 2 and self.y.shape == self.x.shape[:1]
-        problem = f"does not fit y's {self.y.shape}. Give a row of features for each target."
-        checker.require(fits, "x.shape", self.x.shape, problem)
-
-    def check_steps(self, checker: Checker, steps: int) -> None:
-        problem = f"has too few rows for {steps:,} steps. Use {len(self.y):,} at most."
-        checker.require(steps <= len(self.y), "x.shape", self.x.shape, problem)
+def scored_part(now: Round) -> tuple[Round, jax.Array]:
+    """The round, with zeros for its data unless that is finite; and whether it is to be scored."""
+    counts = jnp.isfinite(now.x).all() & jnp.isfinite(now.y).all()
+    data = jax.tree.map(lambda leaf: jnp.where(counts, leaf, 0), (now.x, now.y, now.ideal))
+    return Round(data[0], data[1], ideal=data[2]), counts

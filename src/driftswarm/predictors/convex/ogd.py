@@ -41,7 +41,7 @@ class OGD(ConvexLearner, kind="ogd"):
     anneal: bool = choice(False, True)
 
     def first_memory(self, size: int, horizon: int | None) -> jax.Array:
-        return jnp.int32(1)
+        return jnp.ones((), jnp.int32)
 
     def step(
         self, point: jax.Array, memory: jax.Array, objective: Objective

@@ -74,7 +74,8 @@ class Floor(Learner, kind="floor"):
             raise _untold()
         needs = {
             "a linear truth and model with squared loss": is_exact(world, task.model, task.loss),
-            "Gaussian noise": type(world.noise_law) is Gaussian,
+            "Gaussian noise of one size": type(world.noise_law) is Gaussian
+            and not world.has_uneven_noise,
             "random Gaussian jumps": world.drift.gaussian_jump_variance is not None
             and not world.drift.outdated("gaussian_jump_variance", "advance"),
         }

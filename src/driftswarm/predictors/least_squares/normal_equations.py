@@ -36,7 +36,7 @@ def in_precision_for(task: Task, state: PyTree) -> PyTree:
         return isinstance(node, Doubled)
 
     cheaper = jax.tree.map(lambda n: Compensated(*n) if is_sum(n) else n, state, is_leaf=is_sum)
-    return cheaper if task.clean else state
+    return cheaper if task.centred else state
 
 
 def empty_sums(features: int) -> Doubled:

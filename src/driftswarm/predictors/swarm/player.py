@@ -116,11 +116,12 @@ class SwarmPlayer(Player):
         return self._scored(self._commit(state, base, now, reference), reference)
 
     @staticmethod
-    def reach(swarm: Any, path: str) -> PyTree:
-        is_own = path.startswith(("learner.", "swarm.", "synthesis."))
+    def reach(swarm: Any, paths: tuple[str, ...]) -> PyTree:
+        is_own = all(path.startswith(("learner.", "swarm.", "synthesis.")) for path in paths)
 
         def axis(*parts: str) -> Any:
-            return None if is_own and not path.startswith(tuple(f"{p}." for p in parts)) else 0
+            is_hit = any(path.startswith(f"{part}.") for path in paths for part in parts)
+            return None if is_own and not is_hit else 0
 
         adapting = axis("swarm", "learner")
         return EnsembleState(

@@ -1,5 +1,6 @@
 """A predictor that hears of its targets late."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ class Queue(NamedTuple):
 
     def pushed(self, x: jax.Array, y: jax.Array) -> "Queue":
         """With one more row, in place of the oldest."""
-        if jnp.shape(x) != (self.rows.shape[1] - 1,):
+        if jnp.shape(x) != (self.rows.shape[1] - jnp.size(y),):
             raise bad_value("x.shape", jnp.shape(x), "cannot be delayed. Give one input a round.")
         return Queue(self.rows.at[self.end].set(jnp.append(x, y)), (self.end + 1) % len(self.rows))
 
@@ -50,7 +51,8 @@ class Delayed(Wrapper, kind="delayed"):
     rounds: int = count(1, at_least=0, at_most=10**7)
 
     def init_for(self, key: jax.Array, task: Task) -> Wrapped:
-        rows = jnp.full((self.rounds + 1, (task.features or 0) + 1), jnp.nan, float)
+        width = (task.features or 0) + math.prod(task.model.output_shape)
+        rows = jnp.full((self.rounds + 1, width), jnp.nan, float)
         return Wrapped(self.learner.init_for(key, task), Queue(rows, jnp.int32(0)))
 
     def update(self, state: Wrapped, observation: Observation) -> Wrapped:
@@ -74,7 +76,9 @@ class Delayed(Wrapper, kind="delayed"):
         row = queue.rows[(queue.end - 1 - age) % len(queue.rows)]
         is_whole = jnp.isfinite(row).all()
         row = jnp.where(is_whole, row, 0)  # or a NaN would reach a gradient
-        seen = like._replace(x=row[:-1], y=row[-1])
+        outputs = like.model.output_shape
+        x, y = jnp.split(row, [len(row) - math.prod(outputs)])
+        seen = like._replace(x=x, y=y.reshape(outputs))
         return only_if(is_whole, lambda state: self.learner.learn(state, seen), inner)
 
     def check_task(self, checker: Checker, task: Task) -> None:

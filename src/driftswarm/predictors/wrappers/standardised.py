@@ -143,6 +143,8 @@ class Standardised(Wrapper, kind="standardised"):
     def check_task(self, checker: Checker, task: Task) -> None:
         problem = "cannot be standardised: the number of features is unknown. Give it in the task."
         checker.require(task.features, "learner", self.learner.kind, problem)
+        problem = "cannot be standardised for several outputs or classes. Use it as it is."
+        checker.require(not task.model.output_shape, "learner", self.learner.kind, problem)
         problem = "uses hindsight in the world's own units. Use a deployable predictor."
         checker.require(not self.hindsight, "learner", self.learner.kind, problem)
         super().check_task(checker, self._inner_task(task))
@@ -150,4 +152,4 @@ class Standardised(Wrapper, kind="standardised"):
     def _inner_task(self, task: Task) -> Task:
         if task.has_coefficients and self.learner.has_fit:
             task = task.with_fields({"features": (task.features or 0) + 1, "params": ()})
-        return task.with_fields({"clean": True})
+        return task.with_fields({"clean": True, "centred": True})

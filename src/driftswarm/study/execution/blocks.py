@@ -46,7 +46,6 @@ class Block:
     """The runs numbered `runs`, at each point of a `subgrid`."""
 
     subgrid: Subgrid
-    recording: Recording
     seed: int
     dtype: str
     runs: range
@@ -55,6 +54,11 @@ class Block:
     """Runs numbered below this keep their whole curve."""
     programs_kept: int
     """How many compiled programs a worker may hold while it plays this block."""
+
+    @property
+    def recording(self) -> Recording:
+        """How long its runs are, and what is kept of them."""
+        return self.subgrid.recording
 
     def is_finished(self, state: BlockState) -> bool:
         """Whether `state` holds every run."""
@@ -71,9 +75,7 @@ class Block:
         """Play on for about `seconds` after any compilation, or until finished or `stopped`."""
         # Both settings are local to a thread, so each time slice enters them itself.
         with jax.enable_x64(self.dtype == "float64"), jax.default_device(device):
-            program = PROGRAMS.get(
-                self.subgrid, self.recording, self.layout, device, self.programs_kept
-            )
+            program = PROGRAMS.get(self.subgrid, self.layout, device, self.programs_kept)
             seconds *= max(1, program.state_bytes / _LARGE_STATE_BYTES)
             deadline = time.monotonic() + seconds
             return self._play(

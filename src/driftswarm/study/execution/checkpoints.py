@@ -1,5 +1,6 @@
 """The blocks of an unfinished study, on disk."""
 
+import copy
 import hashlib
 import io
 import json
@@ -25,11 +26,17 @@ class Checkpoints:
     """A file for each block, named by its subgrid and runs, that holds its latest state."""
 
     def __init__(self, folder: Folder, described: dict[str, str]) -> None:
-        self.folder, self.described = folder, described
+        self.folder, self.described, self.prefix = folder, described, ""
         # Another version may have named the same study's blocks otherwise.
         begun = sorted(folder.own.glob(f"blocks-{FORMAT_VERSION}-*"))
         new = folder.own / f"blocks-{FORMAT_VERSION}-{identity(described)[:20]}"
         self.path = next((path for path in begun if self._difference(path) is None), new)
+
+    def of_trial(self, number: int) -> "Checkpoints":
+        """The blocks of one of the trials by which the study chooses its settings."""
+        trial = copy.copy(self)
+        trial.prefix = f"trial{number}-"
+        return trial
 
     def check(self, runs: int) -> None:
         """Refuse a folder with another study's blocks, or with runs that `runs` would discard."""
@@ -49,8 +56,8 @@ class Checkpoints:
     def spans(self) -> dict[int, dict[int, int]]:
         """For each subgrid, where each stored block's runs start and stop."""
         spans: dict[int, dict[int, int]] = {}
-        for file in sorted(self.path.glob("*.block")):
-            if found := _NAME.fullmatch(file.name):
+        for file in sorted(self.path.glob(f"{self.prefix}*.block")):
+            if found := _NAME.fullmatch(file.name.removeprefix(self.prefix)):
                 subgrid, start, stop = map(int, found.groups())
                 spans.setdefault(subgrid, {})[start] = stop
         return spans
@@ -92,7 +99,7 @@ class Checkpoints:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def _file(self, subgrid: int, runs: range) -> Path:
-        return self.path / f"{subgrid}-{runs.start}-{runs.stop}.block"
+        return self.path / f"{self.prefix}{subgrid}-{runs.start}-{runs.stop}.block"
 
     def _seal(self, file: Path, payload: bytes) -> bytes:
         """It covers the name too, so a file in the wrong place counts as damaged."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from driftswarm.backend.devices import variants_for
 from driftswarm.core import draws
 from driftswarm.core.host import return_freed_memory
-from driftswarm.simulation.loop import Progress, Recording
+from driftswarm.simulation.loop import Progress
 from driftswarm.simulation.simulate import seed_words
 from driftswarm.study.execution.layout import Layout
 from driftswarm.study.execution.programs import Samples, programs
@@ -36,9 +36,8 @@ class Compiled:
     them when this object does.
     """
 
-    def __init__(
-        self, subgrid: Subgrid, recording: Recording, layout: Layout, platform: str
-    ) -> None:
+    def __init__(self, subgrid: Subgrid, layout: Layout, platform: str) -> None:
+        recording = subgrid.recording
         self._structure, self._runs = jax.tree.structure(subgrid.simulation), layout.runs
         if subgrid.code:
             subgrid.code.confirm(subgrid.simulation, recording)
@@ -133,11 +132,9 @@ class ProgramCache:
         self._entries = collections.OrderedDict[Any, _Entry]()
         self._looking_up = threading.Lock()
 
-    def get(
-        self, subgrid: Subgrid, recording: Recording, layout: Layout, device: Any, keep: int
-    ) -> Compiled:
+    def get(self, subgrid: Subgrid, layout: Layout, device: Any, keep: int) -> Compiled:
         """The programs for `subgrid`, after releasing all but the `keep` that were used last."""
-        key = (subgrid.program, recording, layout.width, layout.runs, jax.enable_x64.value)
+        key = (subgrid.program, layout.width, layout.runs, jax.enable_x64.value)
         with self._looking_up:
             entry = self._entries.setdefault(key, _Entry())
             self._entries.move_to_end(key)
@@ -145,7 +142,7 @@ class ProgramCache:
                 self._entries.popitem(last=False)
         with entry.compiling:
             if device not in entry.on:
-                entry.on[device] = Compiled(subgrid, recording, layout, device.platform)
+                entry.on[device] = Compiled(subgrid, layout, device.platform)
                 return_freed_memory()  # the compiler's, which is many times the program's
             return entry.on[device]
 

@@ -1,13 +1,16 @@
 """What a study will cost, found without running it."""
 
+import collections
+import itertools
 import math
 import time
 from concurrent import futures
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
 from driftswarm.study.execution.blocks import BlockState
+from driftswarm.study.execution.engine import Engine
 from driftswarm.study.execution.job import Job
 
 _TRIAL_SECONDS = 0.5
@@ -38,9 +41,12 @@ class Costs(NamedTuple):
     seconds: float
     """The time after compilation."""
     open_ended: bool
+    settings: int
+    """How many settings `choose` tries, over all predictors and grid points."""
 
     def __str__(self) -> str:
         more = " at first, and more until the target is met" if self.open_ended else ""
+        more += f", after trying {self.settings:,} settings" if self.settings else ""
         return (
             f"Size:   {self.points:,} grid point(s), {self.runs:,} run(s) of {self.steps:,} rounds"
             f"{more}: {self.member_steps:.3g} member-steps\n"
@@ -60,41 +66,49 @@ class _Trial(NamedTuple):
 
 def estimate_costs(job: Job) -> Costs:
     """Time a short trial of the largest few programs, and scale it by their work."""
-    runs, steps = job.first_runs, job.recording.steps
-    work = dict.fromkeys(job.layouts, 0.0)
-    for subgrid in job.subgrids:
-        layout = job.layouts[subgrid.program]
-        work[subgrid.program] += math.ceil(runs / layout.runs) * layout.work
+    engines, main = (job.engine, *job.trials), job.engine
+    work: dict[tuple[int, Any], float] = collections.defaultdict(float)
+    blocks = member_steps = 0
+    for number, engine in enumerate(engines):
+        for subgrid in engine.subgrids:
+            layout = engine.layouts[subgrid.program]
+            work[number, subgrid.program] += math.ceil(engine.runs / layout.runs) * layout.work
+            blocks += math.ceil(engine.runs / layout.runs)
+        played = zip(engine.grid.points, engine.grid.steps, strict=True)
+        member_steps += engine.runs * sum(steps * point.member_count for point, steps in played)
     tried = sorted(work, key=work.__getitem__)[-_MOST_TRIALS:]
-    trials = [_trial(job, job.subgrids_of[program][0]) for program in tried]
+    trials = [_trial(engines[number], program) for number, program in tried]
     busy = sum(work[program] * trial.pace for program, trial in zip(tried, trials, strict=True))
-    blocks = sum(math.ceil(runs / job.layouts[subgrid.program].runs) for subgrid in job.subgrids)
-    at_once = min(job.at_once, blocks)
-    under_way = at_once * max(layout.memory for layout in job.layouts.values())
+    at_once = min(main.at_once, blocks)
+    under_way = at_once * max(each.memory for e in engines for each in e.layouts.values())
     return Costs(
-        points=len(job.points),
-        runs=runs,
-        steps=steps,
-        member_steps=runs * steps * sum(point.member_count for point in job.points),
+        points=len(main.grid.points),
+        runs=main.runs,
+        steps=max(main.grid.steps),
+        member_steps=member_steps,
         programs=len(work),
         device=job.workers.hardware.kind,
         at_once=at_once,
-        memory=_process_bytes(job, trials) + under_way + job.size.in_memory(runs),
-        stored=job.size.stored(runs),
+        memory=_process_bytes(main, len(work), trials) + under_way + job.size.in_memory(main.runs),
+        stored=job.size.stored(main.runs),
         compile_seconds=len(work) * sum(trial.compile_seconds for trial in trials) / len(trials),
         seconds=busy * sum(work.values()) / sum(work[program] for program in tried) / at_once,
         open_ended=job.study.standard_error is not None,
+        settings=sum(
+            len(each.grid.points) * len(trial.own)
+            for each, trial in zip(job.trials, itertools.chain(*job.contest.stages()), strict=True)
+        ),
     )
 
 
-def _process_bytes(job: Job, trials: list[_Trial]) -> int:
+def _process_bytes(engine: Engine, programs: int, trials: list[_Trial]) -> int:
     """The most that the libraries, the compiler and the programs will hold at once."""
-    programs, now = len(job.subgrids_of), _resident_bytes()
+    now = _resident_bytes()
     compiling = max(0, *(trial.peak_bytes - now for trial in trials))
     return int(
         now
-        + compiling * min(programs, job.programs_in_hand, job.at_once)
-        + _PROGRAM_BYTES * (min(programs, job.programs_kept) - len(trials))
+        + compiling * min(programs, engine.programs_in_hand, engine.at_once)
+        + _PROGRAM_BYTES * (min(programs, engine.programs_kept) - len(trials))
         + _RESIDUE_BYTES * min(programs, _MOST_RESIDUES)
     )
 
@@ -103,12 +117,12 @@ def _resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
-def _trial(job: Job, subgrid: int) -> _Trial:
+def _trial(engine: Engine, program: Any) -> _Trial:
     resident = [_resident_bytes()]
-    layout = job.layouts[job.subgrids[subgrid].program]
-    block = job.block(subgrid, range(10**4 * layout.runs))
-    copies = min(job.at_once, math.ceil(job.first_runs / layout.runs) * len(job.subgrids))
-    with job.workers.pool(job.at_once) as submit:
+    layout, subgrid = engine.layouts[program], engine.subgrids_of[program][0]
+    block = engine.block(subgrid, range(10**4 * layout.runs))
+    copies = min(engine.at_once, math.ceil(engine.runs / layout.runs) * len(engine.subgrids))
+    with engine.workers.pool(engine.at_once) as submit:
 
         def timed(seconds: float) -> tuple[float, int]:
             start = time.perf_counter()
@@ -119,7 +133,7 @@ def _trial(job: Job, subgrid: int) -> _Trial:
             return time.perf_counter() - start, rounds
 
         (first, _), (seconds, rounds) = timed(0), timed(_TRIAL_SECONDS)
-    batches = rounds / (block.subgrid.size * layout.runs * job.recording.steps)
+    batches = rounds / (block.subgrid.size * layout.runs * block.recording.steps)
     return _Trial(first, seconds * copies / (batches * layout.work), max(resident))
 
 

@@ -128,12 +128,14 @@ class ResultsSize(NamedTuple):
 
     points: int
     predictors: int
+    scores: int
     beside_runs: int
 
     def stored(self, runs: int) -> int:
         """The bytes of one copy."""
         values = self.points * self.predictors * (runs + self.beside_runs) + runs
-        return 8 * values + 4 * self.points * len(CONTROLS) * runs
+        singles = len(CONTROLS) + 2 + self.scores * self.predictors  # 2 for changes and the path
+        return 8 * values + 4 * self.points * singles * runs
 
     def in_memory(self, runs: int) -> int:
         """The bytes needed while they are summarised and stored."""
@@ -144,12 +146,12 @@ class ResultsSize(NamedTuple):
         free = 0.9 * free_memory() - self.in_memory(0)
         return int(free // (self.in_memory(1) - self.in_memory(0)))
 
-    def check(self, runs: int) -> None:
+    def check(self, runs: int, name: str = "runs") -> None:
         """Refuse `runs` if their results cannot fit."""
         needed, memory = self.in_memory(runs), free_memory()
         if needed > memory:
             raise StudyError(
-                f"runs = {runs:,} at {self.points:,} grid point(s) needs about "
+                f"{name} = {runs:,} at {self.points:,} grid point(s) needs about "
                 f"{_gigabytes(needed)} of memory for the results, and {_gigabytes(memory)} is "
                 "free. Use fewer runs or points."
             )

@@ -32,6 +32,10 @@ class Samples(NamedTuple):
     """Its diagnostics over time."""
     controls: Any
     """The control variates, which are NaN where the world has none."""
+    per_run: dict[str, Any]
+    """What is kept of each run by itself, beside its final regret."""
+    marked: Any
+    """Regret after the rounds that are evenly spaced in log."""
 
 
 class Programs(NamedTuple):
@@ -44,8 +48,10 @@ class Programs(NamedTuple):
     """The progress."""
 
 
-def programs(recording: Recording, paths: tuple[str, ...], width: int, platform: str) -> Programs:
-    """The programs for subgrids that span `paths`, with `width` runs side by side."""
+def programs(
+    recording: Recording, sides: tuple[tuple[str, ...], ...], width: int, platform: str
+) -> Programs:
+    """The programs for subgrids with these paths on their `sides`, in groups of `width` runs."""
 
     def batched(act: Callable[..., Any], gives_progress: bool, width: int | None) -> Any:
         def batch(
@@ -54,27 +60,28 @@ def programs(recording: Recording, paths: tuple[str, ...], width: int, platform:
             progress, *span = rest or (None,)
 
             def run_at(run: Any, values: Any, tables: Any = None) -> Run:
-                point = with_numbers(simulation, dict(zip(paths, values, strict=True)))
+                point = with_numbers(simulation, values)
                 key = jnp.stack(draws.words(seed, 0, run))
                 return Run(working_numbers(point), key, recording, tables)
 
-            def at_point(run: jax.Array, progress: Any, tables: Any, *values: jax.Array) -> Any:
+            def at_point(run: jax.Array, progress: Any, tables: Any, values: Any) -> Any:
                 return act(run_at(run, values, tables), progress, *span)
 
-            def tabulate(*values: jax.Array) -> Any:
+            def tabulate(values: Any) -> Any:
                 return run_at(0, values).tables
 
             over_subgrid: Callable[..., Any] = at_point
-            for path in reversed(paths):
-                reach, own = _reach(simulation, path), [0 if p == path else None for p in paths]
-                axes = (None, reach if rest else None, reach.world, *own)
+            for paths in reversed(sides):
+                reach = _reach(simulation, paths)
+                own = {path: 0 if path in paths else None for path in values}
+                axes = (None, reach if rest else None, reach.world, own)
                 over_subgrid = jax.vmap(over_subgrid, axes, reach if gives_progress else 0)
-                tabulate = jax.vmap(tabulate, tuple(own), reach.world)
+                tabulate = jax.vmap(tabulate, (own,), reach.world)
             # XLA would make them anew for each group.
-            tables = None if width is None else tabulate(*values)
+            tables = None if width is None else tabulate(values)
 
             def one(state: tuple[jax.Array, Progress | None]) -> Any:
-                return over_subgrid(*state, tables, *values)
+                return over_subgrid(*state, tables, values)
 
             if width is None:
                 return jax.vmap(one)((runs, progress))
@@ -85,7 +92,7 @@ def programs(recording: Recording, paths: tuple[str, ...], width: int, platform:
     def finish(*arguments: Any) -> Any:
         samples = batched(_samples, False, None)(*arguments)
         return jax.tree.map(
-            lambda leaf: leaf.reshape(len(leaf), -1, *leaf.shape[1 + len(paths) :]), samples
+            lambda leaf: jax.lax.collapse(leaf[:, None], 1, 2 + len(sides)), samples
         )
 
     options = options_for(platform)
@@ -96,22 +103,24 @@ def programs(recording: Recording, paths: tuple[str, ...], width: int, platform:
     )
 
 
-def _reach(simulation: Simulation, path: str) -> Progress:
-    """The parts of a run's state that `path` can affect, as axes for `vmap`.
+def _reach(simulation: Simulation, paths: tuple[str, ...]) -> Progress:
+    """The parts of a run's state that `paths` can affect, as axes for `vmap`.
 
     The rest is computed once for a whole axis. Were this wrong, `vmap` would raise.
     """
-    (group, _, rest), predictors = path.partition("."), simulation.predictors
-    is_shared = group in ("environment", "model", "loss")
-    owner = rest.partition(".")[0] if group == "baselines" else "base"
+    groups = [path.split(".") for path in paths]
+    is_shared = any(group in ("environment", "model", "loss") for group, *_ in groups)
+    owners = {rest[0] if group == "baselines" else "base" for group, *rest in groups}
     states = {
-        name: player_class(each).reach(each, path) if is_shared or name == owner else None
-        for name, each in predictors.items()
+        name: player_class(each).reach(each, paths) if is_shared or name in owners else None
+        for name, each in simulation.predictors.items()
     }
     if is_shared and not simulation.task().clean:  # which rounds are skipped may differ too
         states = dict.fromkeys(states, 0)
-    world: Any = 0 if is_shared else None
-    return Progress(world, states, 0, 0, world)  # type: ignore[arg-type]
+    world = 0 if is_shared else None
+    axes: dict[str, Any] = dict.fromkeys(Progress._fields, 0)
+    axes.update(world=world, states=states, controls=world, path=world)
+    return Progress(**axes)
 
 
 def _samples(run: Run, progress: Progress) -> Samples:
@@ -125,4 +134,14 @@ def _samples(run: Run, progress: Progress) -> Samples:
     controls = jnp.full(len(CONTROLS), jnp.nan)
     if progress.controls:
         controls = progress.controls.values(run.world, run.key, run.recording.steps)
-    return Samples(regret, split, age_totals, trajectory.age_counts, rates, series or {}, controls)
+    scores = [
+        [by_name.get(name, jnp.nan) for name in run.names]
+        for _, by_name in sorted((trajectory.scores or {}).items())
+    ]
+    per_run = {
+        "changes": trajectory.changes,
+        "path_length": jnp.nan if trajectory.path_length is None else trajectory.path_length,
+        "scores": jnp.array(scores, float).reshape(len(scores), len(run.names)),
+    }
+    by_age, marked = (age_totals, trajectory.age_counts), jnp.asarray(progress.marked).T
+    return Samples(regret, split, *by_age, rates, series or {}, controls, per_run, marked)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from driftswarm.backend.batches import evenly
 from driftswarm.core.component import map_numbers, numbers_of
+from driftswarm.core.paths import get_path
 from driftswarm.core.tables import holds_users_code
 from driftswarm.simulation.loop import Recording
 from driftswarm.simulation.simulation import Simulation
+from driftswarm.study.execution.times import Times
 from driftswarm.study.execution.users_code import Code
-from driftswarm.study.sweep import Axes
+from driftswarm.study.sweep import Grid
 
 _MOST_POINTS = 16  # by then, shared work is a small part of each point's
 _MOST_COEFFICIENTS = 10**6
@@ -29,9 +31,11 @@ class Subgrid:
     """A box of grid points, which differ from `simulation` only in the numbers at `paths`."""
 
     simulation: Simulation
-    paths: tuple[str, ...]
-    values: tuple[NDArray[np.floating], ...]
-    """For each path. A box that overhangs the grid repeats its last value."""
+    recording: Recording
+    paths: tuple[tuple[str, ...], ...]
+    """For each side of the box, those that move along it."""
+    values: dict[str, NDArray[np.floating]]
+    """By path, with an axis for each side that it moves along. An overhang repeats the last."""
     points: NDArray[np.integer]
     """Each point's place in the flattened grid, or -1 where the box overhangs."""
     code: Code | None = None
@@ -46,16 +50,16 @@ class Subgrid:
     def program(self) -> tuple[Any, ...]:
         """Equal for subgrids that one compiled program serves."""
         traced = self.code.digest if self.code else _shape(self.simulation)
-        return traced, self.paths, tuple(map(len, self.values))
+        sides = tuple(each.shape for each in self.values.values())
+        return traced, self.recording, self.paths, sides
 
 
-def with_code(subgrids: Iterable[Subgrid], recording: Recording) -> Iterator[Subgrid]:
-    """The subgrids, each with its `code` if it holds any of the user's own."""
-    codes: dict[Any, Code | None] = {}
+def with_code(subgrids: Iterable[Subgrid], codes: dict[Any, Code | None]) -> Iterator[Subgrid]:
+    """The subgrids, each with its `code` if it holds any of the user's own, which `codes` keeps."""
     for subgrid in subgrids:
-        if (shape := _shape(subgrid.simulation)) not in codes:
-            is_users = holds_users_code(subgrid.simulation)
-            codes[shape] = Code.of(subgrid.simulation, recording) if is_users else None
+        simulation, recording = subgrid.simulation, subgrid.recording
+        if (shape := (_shape(simulation), recording)) not in codes:
+            codes[shape] = Code.of(simulation, recording) if holds_users_code(simulation) else None
         yield dataclasses.replace(subgrid, code=codes[shape])
 
 
@@ -65,36 +69,42 @@ def _shape(simulation: Simulation) -> tuple[Any, ...]:
     return structure, *types
 
 
-def cut_subgrids(points: Sequence[Simulation], axes: Axes, dtype: str) -> Iterator[Subgrid]:
+def cut_subgrids(grid: Grid, times: Times, dtype: str) -> Iterator[Subgrid]:
     """Cover the grid. The cut depends on the study alone, so stored blocks suit any device."""
     real: Callable[[Any], Any] = np.dtype(dtype).type  # or 1 and 1.0 would compile apart
-    sides = _sides(points, axes)
-    grid = np.arange(len(points)).reshape([len(axis) for axis in axes.values()])
-    paths = tuple(path for path in axes if sides[path] > 1)
-    for corner in itertools.product(*(range(0, len(axes[path]), sides[path]) for path in axes)):
-        spans = {
-            path: first + np.arange(sides[path]) for path, first in zip(axes, corner, strict=True)
-        }
-        places = grid
-        for dim, (path, span) in enumerate(spans.items()):
-            beyond = np.expand_dims(span >= len(axes[path]), list(np.delete(range(grid.ndim), dim)))
-            places = np.where(beyond, -1, places.take(span, dim, mode="clip"))
+    sides, numbers = _sides(grid), np.arange(len(grid.points)).reshape(grid.shape)
+    spanned = [dim for dim, side in enumerate(sides) if side > 1]
+    paths = tuple(grid.paths[dim] for dim in spanned)
+    for corner in itertools.product(*map(range, itertools.repeat(0), grid.shape, sides)):
+        spans = np.ix_(
+            *(first + np.arange(side) for first, side in zip(corner, sides, strict=True))
+        )
+        ends = [np.minimum(span, size - 1) for span, size in zip(spans, grid.shape, strict=True)]
+        box = np.reshape(numbers[*ends], [sides[dim] for dim in spanned])
+        beyond = sum(span - end for span, end in zip(spans, ends, strict=True))
+        values = {}
+        for path in dict.fromkeys(itertools.chain(*paths)):
+            own = box[*(slice(None) if path in moved else 0 for moved in paths)]
+            found = [get_path(grid.points[place], path) for place in own.flat]
+            values[path] = real(found).reshape(own.shape)
         yield Subgrid(
-            map_numbers(lambda value, _spec, _path: real(value), points[grid[corner]]),
+            map_numbers(lambda value, _spec, _path: real(value), grid.points[numbers[corner]]),
+            times.recording(grid.steps[numbers[corner]]),
             paths,
-            tuple(real(list(axes[path].values())).take(spans[path], mode="clip") for path in paths),
-            places.ravel(),
+            values,
+            np.where(np.ravel(beyond) > 0, -1, box.ravel()),
         )
 
 
-def _sides(points: Sequence[Simulation], axes: Axes) -> Mapping[str, int]:
-    shapes = {jax.tree.structure(point): point for point in points}.values()
-    numeric = set(axes).intersection(*map(numbers_of, shapes))
+def _sides(grid: Grid) -> list[int]:
+    shapes = {jax.tree.structure(point): point for point in grid.points}.values()
+    numbers = set.intersection(*(set(numbers_of(shape)) for shape in shapes))
+    numeric = [dim for dim, paths in enumerate(grid.paths) if paths and numbers.issuperset(paths)]
     largest = max(shape.member_count * shape.parameter_count for shape in shapes)
-    room, sides = min(_MOST_POINTS, math.ceil(_MOST_COEFFICIENTS / largest)), dict.fromkeys(axes, 1)
+    room, sides = min(_MOST_POINTS, math.ceil(_MOST_COEFFICIENTS / largest)), [1] * len(grid.shape)
     for part in (*_DOWNSTREAM_FIRST, ""):
-        for path in (path for path in axes if path in numeric and path.startswith(part)):
-            numeric.remove(path)
-            sides[path] = evenly(len(axes[path]), room)
-            room //= sides[path]
+        for dim in [dim for dim in numeric if grid.paths[dim][0].startswith(part)]:
+            numeric.remove(dim)
+            sides[dim] = evenly(grid.shape[dim], room)
+            room //= sides[dim]
     return sides

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from driftswarm.core.component import Count
 from driftswarm.core.errors import bad_value, suggest
@@ -11,11 +10,20 @@ from driftswarm.core.means import Floats
 from driftswarm.core.validation import Checker, check_field
 from driftswarm.simulation.trajectory import PARTS
 from driftswarm.study.results.control_variates import mean_over_runs, uses_controls
-from driftswarm.study.results.dataset import grid_points, has_mean, reference_of, sweep_axes
-from driftswarm.study.results.estimates import median_interval
+from driftswarm.study.results.dataset import (
+    followers,
+    grid_points,
+    has_mean,
+    reference_of,
+    sweep_axes,
+)
+from driftswarm.study.results.estimates import critical_value, median_interval
 
 _ROUNDING_UNITS = 32
 _PERCENTS = (5, 25, 50, 75, 95)
+_SUFFIXES = {"value": "", "standard_error": "_se", "low": "_low", "high": "_high"}
+_EXPONENT = tuple(f"regret_exponent{suffix}" for suffix in _SUFFIXES.values())
+_CHOSEN = ("chosen", "chosen_label", "chosen_at_edge")
 
 
 def compare(
@@ -105,15 +113,15 @@ def estimate(results: xr.Dataset, samples: xr.DataArray, level: float = 0.95) ->
     ).drop_attrs()
 
 
+def mean_score(results: xr.Dataset, name: str) -> xr.Dataset:
+    """As `estimate`, for one of the study's scores."""
+    return estimate(results, results["scores"].sel(score=name, drop=True).astype(float))
+
+
 def standard_errors(results: xr.Dataset) -> Floats:
     """The standard error of each mean final regret, which a study's target refers to."""
     with np.errstate(all="ignore"):
         return mean_over_runs(results, results["final_regret"])[1].values
-
-
-def critical_value(runs: int, level: float = 0.95) -> float:
-    """How many standard errors a two-sided interval reaches; NaN for a single run."""
-    return float(special.stdtrit(runs - 1, (1 + level) / 2))
 
 
 def summary(results: xr.Dataset) -> pd.DataFrame:
@@ -135,6 +143,9 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
         - Where regret has a mean, its parts `regret_start`, `regret_gap` and `regret_adaptation`,
           and `change_gap`, the mean excess risk at a change point.
         - With a swarm around the learner, `win_rate` and `win_rate_se`.
+        - The mean `path_length` and number of `changes`, and the `regret_exponent` over time.
+        - Each of the simulation's scores as `score_<name>`, with its error and interval.
+        - Each chosen value as `chosen_<path>`, and whether it is `at_edge_<path>` of its grid.
         - Whether the means use `control_variates`, or are the plain means of the runs.
         - The numbers of runs that `diverged`, of `runs` and of `comparisons`, the `statistic`,
           which is "mean" or "median", and the name of the `reference`.
@@ -175,7 +186,20 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
         columns |= {f"regret_{part}": parts.sel(part=part) for part in PARTS}
         columns["change_gap"] = results["change_gap"]
     columns |= {n: results[n] for n in ("win_rate", "win_rate_se", "diverged") if n in results}
+    measured = {name: results[name] for name in ("path_length", "changes") if name in results}
+    columns |= {
+        name: each.astype(float).mean("run", skipna=False) for name, each in measured.items()
+    }
+    columns |= {n: results[n] for n in _EXPONENT if n in results}
+    for name in results.indexes.get("score", ()):
+        found = mean_score(results, name)
+        columns |= {f"score_{name}{suffix}": found[end] for end, suffix in _SUFFIXES.items()}
+    for path in results.indexes.get("setting", ()):
+        chosen, label, edge = (results[name].sel(setting=path) for name in _CHOSEN)
+        columns[f"chosen_{path}"] = label if chosen.isnull().any() else chosen
+        columns[f"at_edge_{path}"] = edge
     columns["control_variates"] = uses_controls(results)
+    columns = {path: results[path] for path in followers(results)} | columns
     table = xr.Dataset({name: column.reset_coords(drop=True) for name, column in columns.items()})
     frame = table.to_dataframe([*sweep_axes(results), "predictor"]).reset_index()
     runs, statistic = results.sizes["run"], results.attrs["statistic"]

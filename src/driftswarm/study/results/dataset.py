@@ -2,23 +2,32 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from driftswarm.core.means import Mean
+from driftswarm.core.means import JointMean, Mean
+from driftswarm.core.tables import holds_users_code
+from driftswarm.predictors.swarm.swarm import MEMBER_ENTRIES
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.simulation.trajectory import AGES, PARTS
 from driftswarm.study.execution.programs import RATES, SERIES
-from driftswarm.study.results.estimates import TERMS, Ratio, median_interval
+from driftswarm.study.results.estimates import (
+    TERMS,
+    Ratio,
+    critical_value,
+    log_slope,
+    median_interval,
+)
 from driftswarm.study.results.identity import FORMAT_VERSION, versions
-from driftswarm.study.results.outcome import Outcome, Pooled, no_controls
+from driftswarm.study.results.outcome import Outcome, Pooled
 from driftswarm.study.study import Study
-from driftswarm.study.sweep import read_axes
+from driftswarm.study.sweep import Grid, read_axes
 from driftswarm.worlds.controls import CONTROLS
+from driftswarm.worlds.regret import FIRST_TRUTH, StaticRegret
 
 VARIABLES = {
     "hindsight": "whether the predictor uses hindsight at this grid point",
@@ -35,23 +44,31 @@ VARIABLES = {
     "mutation_variance": "mean variance that a mutant gains in the round",
     "diverged": "number of runs whose regret is not finite",
 }
+_MEASURES = {
+    "changes": "each run's number of change points",
+    "path_length": "each run's summed distance between the truths of consecutive rounds",
+    "scores": "each run's value of each score",
+    "regret_by_log_time": "mean cumulative excess risk, at rounds evenly spaced in log",
+    "regret_covariance": "covariance of those means",
+    "regret_exponent": "slope of log mean regret on log time, from a tenth of the run to its end",
+}
 
 
 def assemble(
     study: Study,
-    points: Sequence[Simulation],
-    time: NDArray[np.integer],
+    grid: Grid,
+    times: Mapping[str, NDArray[np.integer]],
     outcome: Outcome,
     attrs: Mapping[str, str],
 ) -> xr.Dataset:
     """The dataset, from an `outcome` whose predictors are sorted by name."""
-    final_regret, pooled, controls = outcome
-    axes = read_axes(study.sweep)
-    grid = tuple(len(axis) for axis in axes.values())
+    final_regret, pooled, controls, per_run, marked = outcome
+    labels, leaders = read_axes(study.sweep), study.leaders
+    axes, simulation = list(dict.fromkeys(leaders.values())), grid.points[0]
 
     def variable(rows: Any, *dims: str) -> Any:
         values = np.asarray(rows)
-        return xr.Variable((*axes, *dims), values.reshape(grid + values.shape[1:]))
+        return xr.Variable((*axes, *dims), values.reshape(grid.shape + values.shape[1:]))
 
     variables = {
         "final_regret": variable(final_regret, "predictor", "run"),
@@ -76,43 +93,91 @@ def assemble(
     if np.isfinite(controls).any():
         variables["controls"] = variable(controls, "control", "run")
 
-    has_mean = all(point.has_mean_regret for point in points)
+    for name, values in per_run.items():
+        if values.size and (name == "scores" or not np.isnan(values).all()):
+            variables[name] = variable(values, *("score", "predictor")[: values.ndim - 2], "run")
+
+    has_mean = all(point.has_mean_regret for point in grid.points)
+    comparators = {_comparator(point) for point in grid.points}
+    fits_time = has_mean and "hindsight" not in comparators
+    for name, (values, *dims) in _by_log_time(marked, times["log_time"], grid, fits_time).items():
+        variables[name] = variable(values, "predictor", *dims)
     if not has_mean:
         variables["regret_curves"] = variable(pooled.curves, "predictor", "time", "curve")
         for end, suffix in zip(median_interval(pooled.curves), ("", "_low", "_high"), strict=True):
             variables[f"regret_median{suffix}"] = variable(end, "predictor", "time")
 
-    simulation = points[0]
     entries = simulation.entries
     names = sorted(entries)
-    each = (point.entries for point in points)
+    each = (point.entries for point in grid.points)
     hindsight = np.array([[own[name].hindsight for name in names] for own in each])
     variables["hindsight"] = variable(hindsight, "predictor")
     for name, data in variables.items():
-        data.attrs = {"long_name": VARIABLES[name]} if name in VARIABLES else {}
+        meaning = VARIABLES.get(name) or _MEASURES.get(name)
+        data.attrs = {"long_name": meaning} if meaning else {}
     coords = {
-        **{path: list(axis) for path, axis in axes.items()},
+        **{path: (leaders[path], list(axis)) for path, axis in labels.items()},
         "predictor": names,
         "deployable": ("predictor", ~hindsight.any(0)),
         "role": ("predictor", [entries[name].role for name in names]),
-        "time": time,
+        "yours": ("predictor", [_is_yours(simulation, name) for name in names]),
+        **times,
         "run": np.arange(outcome.runs),
         "term": list(TERMS),
         "age": AGES,
         "part": list(PARTS),
     } | ({"control": list(CONTROLS)} if "controls" in variables else {})
+    coords |= {"score": sorted(simulation.scores)} if simulation.scores else {}
     described = {
         "format_version": FORMAT_VERSION,
         **attrs,
         "dtype": study.dtype,
         "statistic": "mean" if has_mean else "median",
+        **({"comparator": " or ".join(sorted(comparators))} if any(comparators) else {}),
         **{f"{name}_version": version for name, version in versions().items()},
     }
     return xr.Dataset(variables, coords, described).sel(predictor=list(entries))
 
 
-def outcome_of(results: xr.Dataset) -> Outcome:
-    """The inverse of `assemble`, so that a study can go on from its results alone."""
+def _by_log_time(
+    marked: JointMean, marks: NDArray[np.integer], grid: Grid, fits_time: bool
+) -> dict[str, tuple[Any, ...]]:
+    """Each variable's values, and its dimensions after the predictor."""
+    covariance = marked.covariance
+    found = {
+        "regret_by_log_time": (marked.value, "log_time"),
+        "regret_by_log_time_se": (np.sqrt(np.diagonal(covariance, 0, -1, -2)), "log_time"),
+        "regret_covariance": (covariance, "log_time", "other_log_time"),
+    }
+    steps = np.array(grid.steps)[:, None, None]
+    is_used = (10 * marks >= steps) & (marks <= steps)
+    slope, _, weights = log_slope(marks.astype(float), marked.value, is_used)
+    known = np.where(is_used[..., None] & is_used[..., None, :], covariance, 0)
+    error = np.sqrt(np.maximum(np.einsum("...i,...ij,...j->...", weights, known, weights), 0))
+    reach = critical_value(marked.runs) * error
+    fit = {"": slope, "_se": error, "_low": slope - reach, "_high": slope + reach}
+    return found | {f"regret_exponent{end}": (each,) for end, each in fit.items() if fits_time}
+
+
+def _comparator(point: Simulation) -> str:
+    """What static regret is measured against."""
+    if not isinstance(regret := point.regret, StaticRegret):
+        return ""
+    if regret.is_hindsight(point.environment, point.model, point.loss):
+        return "hindsight"
+    return FIRST_TRUTH if regret.comparator in (None, FIRST_TRUTH) else "given"
+
+
+def _is_yours(simulation: Simulation, name: str) -> bool:
+    """Whether a predictor is made of the user's own code, or combines members that are."""
+    if name in simulation.baselines:
+        return holds_users_code(simulation.baselines[name])
+    swarm = [simulation.swarm, simulation.synthesis[name]] if name in simulation.synthesis else []
+    return name not in MEMBER_ENTRIES[1:] and holds_users_code([simulation.learner, *swarm])
+
+
+def outcome_of(results: xr.Dataset, like: Outcome) -> Outcome:
+    """The inverse of `assemble`, laid out `like` this, so that a study can go on from its file."""
     ordered = results.sel(predictor=sorted(results["predictor"].values.tolist()))
     runs, axes = results.sizes["run"], len(sweep_axes(results))
 
@@ -132,12 +197,29 @@ def outcome_of(results: xr.Dataset) -> Outcome:
         rows("final_regret"),
         Pooled(regret, by_age, rates, split, means(*SERIES), curves),
     )
-    return Outcome(final, pooled, rows("controls") if "controls" in results else no_controls(final))
+    _, _, controls, per_run, marked = like.unknown(final)
+    if "regret_covariance" in results:
+        marked = JointMean.given(runs, rows("regret_by_log_time"), rows("regret_covariance"))
+    per_run |= {name: rows(name) for name in per_run if name in results}
+    controls = rows("controls") if "controls" in results else controls
+    return Outcome(final, pooled, controls, per_run, marked)
 
 
 def sweep_axes(results: xr.Dataset) -> list[str]:
     """The paths that `results` still sweeps, after any selection."""
     return [str(dim) for dim in results["diverged"].dims if dim != "predictor"]
+
+
+def followers(results: xr.Dataset) -> list[str]:
+    """The swept paths that move together with an axis that `results` still has."""
+    swept, axes = json.loads(results.attrs.get("study", "{}")).get("sweep", ()), sweep_axes(results)
+    return [p for p in swept if p not in axes and p in results.coords and results[p].ndim]
+
+
+def steps_of(results: xr.Dataset) -> list[int]:
+    """The distinct lengths of the runs, in rising order."""
+    lengths = results["steps"] if "steps" in results.coords else results["time"].max()
+    return sorted(set(np.ravel(lengths).tolist()))
 
 
 def grid_points(results: xr.Dataset) -> int:

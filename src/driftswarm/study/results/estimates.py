@@ -1,6 +1,6 @@
-"""Ratios and medians over runs, in float64."""
+"""Ratios, medians and slopes over runs, in float64."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -59,3 +59,23 @@ def median_interval(samples: Floats, level: float = 0.95) -> tuple[Floats, Float
         for end in (outside - 1, -outside)
     )
     return np.median(ordered, -1), low, high
+
+
+def critical_value(runs: int, level: float = 0.95) -> float:
+    """How many standard errors a two-sided interval reaches; NaN for a single run."""
+    return float(special.stdtrit(runs - 1, (1 + level) / 2))
+
+
+def log_slope(x: Floats, y: Floats, is_used: Any) -> tuple[Floats, Floats, Floats]:
+    """The least-squares slope of log `y` on log `x` along the last axis, and its two gradients."""
+
+    def centred(values: Floats) -> Floats:
+        logs = np.where(is_used, np.log(np.where(values > 0, values, np.nan)), 0)
+        return np.where(is_used, logs - logs.sum(-1, keepdims=True) / count, 0)
+
+    count = np.sum(is_used, -1, keepdims=True)
+    u, v = centred(x), centred(y)
+    spread = np.sum(u * u, -1, keepdims=True)
+    slope = np.sum(u * v, -1, keepdims=True) / spread
+    by_x, by_y = (np.where(is_used, each / spread, 0) for each in ((v - 2 * slope * u) / x, u / y))
+    return slope[..., 0], by_x, by_y

@@ -53,10 +53,11 @@ def difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
 def _values(described: dict[str, Any]) -> dict[str, Any]:
     """Versions differ in the settings that they have and write, so defaults are filled in anew."""
     table = with_defaults(Simulation, with_defaults(Study, json.loads(described["study"])))
-    table["sweep"] = {
-        path: [_on_axis(table, path, value) for value in values]
-        for path, values in table["sweep"].items()
-    }
+    for axes in table.keys() & {"sweep", "choose"}:
+        table[axes] = {
+            path: [_on_axis(table, path, value) for value in values]
+            for path, values in table[axes].items()
+        }
     return {key: value for key, value in table.items() if key not in _AMOUNT}
 
 

@@ -1,0 +1,75 @@
+"""The figure of how regret grows."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from driftswarm.report.labels import capitalised, in_words
+from driftswarm.report.lines import Band, at_featured, colours_of, draw
+from driftswarm.report.style import axes_for
+from driftswarm.study.results.comparison import estimate
+from driftswarm.study.results.exponents import exponent, sizes_along
+
+
+def scaling(
+    results: xr.Dataset, against: str = "time", axis: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw regret on logarithmic axes, with each predictor's fitted slope and its 95% interval.
+
+    The fit is that of `exponent`, and is a thin dotted line over the range that it rests on. Any
+    other axis is held at the point that the verdict quotes.
+
+    Args:
+        results: What `run` returned, or a selection from it.
+        against: "time"; or, along an axis of the sweep, "steps", "path_length" or "changes".
+        axis: That axis. By default it is the first along which the quantity moves.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        StudyError: `exponent` would refuse.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> import driftswarm as ds
+        >>> world = ds.Recorded(x=[[1.0]] * 20, y=[1.0] * 20)
+        >>> idle = ds.Simulation(environment=world, learner=ds.Optax(learning_rate=0), swarm=None)
+        >>> ax = ds.plot.scaling(ds.run(ds.Study(simulation=idle)), ax=Figure().add_subplot())
+        >>> ax.get_xscale(), ax.get_legend().texts[0].get_text()
+        ('log', 'base: slope 1.00')
+    """
+    if against == "time":
+        line = at_featured(results)
+        fit = exponent(line, against, axis)
+        line = line.isel(log_time=line["regret_by_log_time"].notnull().any("predictor").values)
+        x, band = line["log_time"].values, Band.of(line, "regret_by_log_time")
+        is_fitted, plain = 10 * x >= x.max(initial=0), band.value
+    else:
+        _, axis = sizes_along(results, against, axis)
+        line = at_featured(results, but=[axis])
+        fit, sizes = exponent(line, against, axis), sizes_along(line, against, axis)[0].mean("run")
+        order = np.argsort(sizes.values)[np.sum(sizes.values <= 0) :]
+        line, x = line.isel({axis: order}), sizes.values[order]
+        final = estimate(line, line["final_regret"])
+        band = Band(final["value"], final["low"], final["high"])
+        is_fitted, plain = x > 0, line["final_regret"].mean("run", skipna=False)
+
+    ax, slopes = axes_for(ax), fit.to_dataframe().dropna(subset="exponent")
+    remarks = {
+        str(name): f": slope {row['exponent']:.2f}"
+        + f" ± {row['high'] - row['exponent']:.2f}" * bool(np.isfinite(row["high"]))
+        for name, row in slopes.iterrows()
+    }
+    marker = None if against == "time" else "o"
+    draw(ax, line, x, band, marker=marker, remarks=remarks, logarithmic=True)
+    for name, slope in slopes["exponent"].items():
+        logs = np.log(x[is_fitted])
+        level = np.log(plain.sel(predictor=name).values[is_fitted]).mean()
+        fitted = np.exp(level + slope * (logs - logs.mean()))
+        ax.plot(x[is_fitted], fitted, ":", color=colours_of(line)[str(name)], linewidth=1)
+    label = "Round" if against == "time" else capitalised(in_words(against))
+    kind = "cumulative" if against == "time" else "final"
+    ax.set(xscale="log", xlabel=label, ylabel=f"Mean {kind} regret")
+    return ax

@@ -1,0 +1,151 @@
+"""Scores that are reported beside regret, and that nothing learns from."""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+
+from driftswarm.core.component import Component, count, part
+from driftswarm.core.validation import Checker
+from driftswarm.models.losses import Loss, Squared, check_outputs
+from driftswarm.worlds.environment import Environment
+from driftswarm.worlds.world import World
+
+
+class Score(Component, abc.ABC):
+    """The protocol of a score, which judges the predictions that were made for each round's input.
+
+    A subclass writes the pure method `terms`. The score is their mean over a run's rounds, or what
+    `value` makes of that mean. Give it a name in a simulation's `scores`.
+
+    Examples:
+        The bias of the predictions, for a learner that predicts 0, 1 and 1:
+
+        >>> import jax
+        >>> import driftswarm as ds
+        >>> class Bias(ds.Score):
+        ...     def terms(self, prediction, target):
+        ...         return prediction - target
+        >>> simulation = ds.Simulation(
+        ...     environment=ds.Recorded(x=[[1.0]] * 3, y=[1.0] * 3),
+        ...     learner=ds.Optax(learning_rate=0.5),
+        ...     swarm=None,
+        ...     scores={"bias": Bias()},
+        ... )
+        >>> round(float(ds.simulate(simulation, jax.random.key(0), 3).scores["bias"]["base"]), 3)
+        -0.333
+    """
+
+    @abc.abstractmethod
+    def terms(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        """Measure one round.
+
+        Args:
+            prediction: One number, or a vector with an entry for each output or class.
+            target: The round's target, in the same shape. For classes it is one-hot.
+
+        Returns:
+            An array whose shape is the same in every round.
+        """
+
+    def value(self, means: jax.Array) -> jax.Array:
+        """Turn the mean of `terms` into the score. By default it is the mean of their entries.
+
+        Args:
+            means: The mean of `terms` over the rounds that were scored.
+
+        Returns:
+            One number.
+        """
+        return jnp.mean(means)
+
+    def check_against(self, checker: Checker, world: World) -> None:
+        """Refuse a world that it makes no sense in. By default, none is refused.
+
+        Args:
+            checker: Call its `require(condition, name, value, problem)` for each demand.
+            world: The simulation's environment.
+        """
+
+
+class _OfLabels(Score):
+    def check_against(self, checker: Checker, world: World) -> None:
+        has_labels = not isinstance(world, Environment) or world.model.gives_probabilities
+        problem = "needs labels. Make environment.model logistic or softmax."
+        checker.require(has_labels, "kind", self.kind, problem)
+
+
+class Accuracy(_OfLabels, kind="accuracy"):
+    """The share of rounds in which the likeliest label was the right one. More is better.
+
+    Examples:
+        >>> import driftswarm as ds
+        >>> float(ds.Accuracy().terms(jnp.array([0.2, 0.7, 0.1]), jnp.array([0.0, 1.0, 0.0])))
+        1.0
+    """
+
+    def terms(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        if prediction.ndim:
+            return target[jnp.argmax(prediction)]
+        return jnp.where(prediction > 0.5, target, 1 - target)
+
+
+class Calibration(_OfLabels, kind="calibration"):
+    """The expected calibration error: how far stated chances are from how often things happen.
+
+    Rounds are sorted into equal bins by the chance q that was given to a label of 1, or with
+    classes to the likeliest class. With y saying whether that came true, the score over T rounds is
+    Σ over bins of the size of Σ(y - q), divided by T. Less is better. Chance alone gives even the
+    true function about √(bins/T)/3.
+
+    Attributes:
+        bins: How many bins there are.
+
+    References:
+        Naeini, Cooper and Hauskrecht (2015), *Obtaining Well Calibrated Probabilities Using
+        Bayesian Binning*.
+
+    Examples:
+        >>> import driftswarm as ds
+        >>> ds.Calibration(bins=2).terms(jnp.array(0.75), jnp.array(1.0)).tolist()
+        [0.0, 0.25]
+    """
+
+    bins: int = count(10, at_most=1000)
+
+    def terms(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        if prediction.ndim:
+            prediction, target = prediction.max(), target[jnp.argmax(prediction)]
+        own = jnp.clip(jnp.floor(prediction * self.bins), 0, self.bins - 1)
+        return jnp.where(jnp.arange(self.bins) == own, target - prediction, 0)
+
+    def value(self, means: jax.Array) -> jax.Array:
+        return jnp.abs(means).sum()
+
+
+class MeanLoss(Score, kind="loss"):
+    """The mean of any loss, whichever one the predictors learn from. Less is better.
+
+    On probabilities, the squared loss is the Brier score.
+
+    Attributes:
+        loss: The loss, by default `Squared`.
+
+    Examples:
+        >>> import driftswarm as ds
+        >>> float(ds.MeanLoss(loss=ds.Absolute()).terms(jnp.array(1.0), jnp.array(4.0)))
+        3.0
+    """
+
+    loss: Loss = part(Loss, Squared)
+
+    def terms(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        return self.loss(prediction, target)
+
+    def check_against(self, checker: Checker, world: World) -> None:
+        check_outputs(checker, self.loss, world.output_shape)
+        has_labels = not isinstance(world, Environment) or world.model.gives_probabilities
+        problem = "needs labels. Make environment.model logistic or softmax."
+        checker.require(
+            has_labels or not self.loss.needs_probabilities, "loss.kind", self.loss.kind, problem
+        )
