@@ -20,6 +20,8 @@ FAMILIES = [
     ds.Regret,
     ds.Controller,
     ds.Selection,
+    ds.Detector,
+    ds.Score,
 ]
 DATA = ROOT / "tests" / "data"
 

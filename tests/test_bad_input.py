@@ -79,7 +79,7 @@ def test_files_and_python_give_the_same_error(load, path, value, fix):
         ("baselines.'a.b'.kind = 'erm'", "has a dot"),
         ("[synthesis]\nkind = 'hedge'", "[synthesis.NAME]"),
         ("environment.features = 4000\nswarm.size = 100000", "Use at most 24,999"),
-        ("sweep.steps = [1, 2]", "cannot be an axis"),
+        ("sweep.runs = [1, 2]", "cannot be an axis"),
         ("sweep.swarm.size = []", "one or more values"),
         ("sweep.swarm.size = 4", "one or more values"),
         ("sweep.swarm.size = [4, 4]", "comes twice"),

@@ -19,6 +19,10 @@ TABLE = [
     ("environment.drift", ds.RenewalDrift(rate=0.2, dispersion=2.0)),
     ("environment.drift", ds.ScheduledDrift(change_points=[3, 30])),
     ("environment.drift", ds.ScheduledDrift(change_points=[9], path=np.eye(3)[:2])),
+    ("environment.drift", ds.PoissonDrift(rate=0.2, reversion=0.5, share=0.5)),
+    ("environment.drift", ds.RecurringDrift(rate=0.2)),
+    ("environment.drift", ds.GradualDrift(drift=ds.PoissonDrift(rate=0.2), rounds=5)),
+    ("environment.drift", ds.RotatingDrift(degrees=5)),
     *(("environment.noise_law", law()) for law in ds.Law.kinds().values()),
     ("model", ds.Linear()),
     ("model", ds.Logistic()),
@@ -43,6 +47,14 @@ TABLE = [
     ("learner", ds.Delayed(learner=ds.Window(length=5), rounds=2)),
     ("learner", ds.Standardised(learner=ds.Optax())),
     ("learner", ds.Swarm(size=3, learner=ds.Optax(), rule=ds.Hedge())),
+    ("learner", ds.OGD(radius=0.5, anneal=True)),
+    ("learner", ds.ONS(radius=0.5)),
+    ("learner", ds.Ader(surrogate=True)),
+    ("learner", ds.CBCE()),
+    ("learner", ds.CoinBetting()),
+    ("learner", ds.RunLength(size=4)),
+    ("learner", ds.Restart(learner=ds.Kalman(), detector=ds.PageHinkley(min_instances=3))),
+    ("learner", ds.Restart(learner=ds.Optax(), detector=ds.ADWIN(clock=4))),
     ("environment", ds.Environment(features=3, evaluation_inputs=8)),
     *(("synthesis.rule", rule()) for rule in ds.Rule.kinds().values()),
     ("synthesis.rule", ds.FixedShare(gradient_trick=True)),
@@ -52,10 +64,32 @@ TABLE = [
     ("swarm.selection", ds.Resample(pressure=1.0)),
     ("regret", ds.DynamicRegret()),
     ("regret", ds.StaticRegret(comparator=[1, 2, 3])),
+    ("regret", ds.IntervalRegret(pieces=4)),
+]
+MOVING = ds.PoissonDrift(rate=0.2, reversion=0.5)
+UNEVEN = {"noise_drift": MOVING, "outlier_rate": 0.1, "missing_rate": 0.2, "delay": 2}
+CLASSES = {"environment.model": ds.Softmax(), "loss": ds.CrossEntropy()}
+# Each of these needs the changes that follow it, and a simulation to itself.
+APART = [
+    (
+        "environment",
+        ds.Environment(input_mean_drift=MOVING, input_scale_drift=MOVING, **UNEVEN),
+        {},
+    ),
+    ("regret", ds.StaticRegret(), {}),
+    ("model", ds.LinearMap(), {"environment.model": ds.LinearMap()}),
+    ("model", ds.Softmax(), CLASSES),
+    ("loss", ds.CrossEntropy(), CLASSES | {"model": ds.MLP(outputs=3, probability=True)}),
+    *(
+        ("scores.it", score(), CLASSES | {"model": "softmax"})
+        for score in ds.Score.kinds().values()
+    ),
 ]
 ROUNDS, KEY = 40, jax.random.key(2)
 every_component = pytest.mark.parametrize(
-    ("path", "component"), TABLE, ids=[f"{path}={part.kind}" for path, part in TABLE]
+    ("path", "component", "needs"),
+    ROWS := [*((*row, {}) for row in TABLE), *APART],
+    ids=[f"{path}={part.kind}" for path, part, _ in ROWS],
 )
 
 
@@ -80,11 +114,17 @@ def casts():
     yield simulation_with(
         *named.items(), *(("environment", e) for e in families.pop("environment"))
     )
-    families["loss"].insert(1, families["loss"].pop())  # the log loss, beside the logistic model
-    families["environment.noise_law"].insert(1, ds.Gaussian())
+    families["regret"].insert(0, families["regret"].pop())  # beside the linear model
+    families["loss"][:1] = [ds.Squared(), families["loss"][0]]
+    families["model"].insert(0, ds.Linear())
+    families["environment.noise_law"].insert(0, ds.Gaussian())
+    families["loss"].insert(2, families["loss"].pop())  # the log loss, beside the logistic model
+    families["environment.noise_law"].insert(2, ds.Gaussian())
     for row in itertools.zip_longest(*families.values()):
         entries = [(path, each) for path, each in zip(families, row, strict=True) if each]
         yield simulation_with(*entries, ("synthesis.rule", ds.Hedge()))
+    for path, component, needs in APART:
+        yield simulation_with((path, component), *needs.items(), ("synthesis.rule", ds.Hedge()))
 
 
 CASTS = list(casts())
@@ -98,7 +138,8 @@ def test_the_casts_hold_the_whole_table():
 def test_the_table_has_every_kind():
     for family in FAMILIES:
         ours = {cls for cls in family.kinds().values() if cls.__module__.startswith("driftswarm")}
-        assert ours <= {type(component) for _, component in TABLE}
+        # A file has its own tests.
+        assert ours - {ds.RecordedFile} <= {type(p) for _, row, _ in ROWS for _, p in parts_of(row)}
 
 
 def test_no_two_components_could_share_a_compiled_program():
@@ -109,7 +150,7 @@ def test_no_two_components_could_share_a_compiled_program():
 
 @pytest.mark.exhaustive
 @every_component
-def test_it_conforms(path, component):
+def test_it_conforms(path, component, needs):
     assert "look-ahead" in ds.check(component)
 
 
@@ -132,7 +173,7 @@ def test_both_precisions_agree(simulation):
 
 
 @every_component
-def test_round_trip_through_a_study_file(path, component, tmp_path):
-    study = ds.Study(simulation=simulation_with((path, component)))
+def test_round_trip_through_a_study_file(path, component, needs, tmp_path):
+    study = ds.Study(simulation=simulation_with((path, component), *needs.items()))
     (tmp_path / "study.toml").write_text(tomli_w.dumps(study.to_table()))
     assert ds.load_study(tmp_path / "study.toml") == study

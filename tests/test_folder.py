@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import driftswarm as ds
-from driftswarm.study.execution.job import Job
+from driftswarm.study.execution.engine import Engine
 from driftswarm.study.results import netcdf
 from driftswarm.study.results.folder import Folder
 from tests.helpers import assert_refused, contents
@@ -37,7 +37,7 @@ def test_plain_xarray_opens_the_results(folder, small_results):
 def test_a_finished_study_is_loaded_and_missing_files_are_redrawn(
     folder, small_study, small_results, monkeypatch
 ):
-    monkeypatch.delattr(Job, "compute")
+    monkeypatch.delattr(Engine, "compute")
     before = contents(folder)
     (folder / "report.html").unlink()
     xr.testing.assert_identical(ds.run(small_study, out=folder), small_results)
@@ -153,7 +153,7 @@ def test_the_results_alone_are_enough_and_are_read_once(
     ],
 )
 def test_what_cannot_be_stored_is_found_before_any_work(tmp_path, monkeypatch, changes, cause):
-    monkeypatch.delattr(Job, "block")
+    monkeypatch.delattr(Engine, "block")
     study = ds.replace(TINY, changes)
     assert_refused(study, tmp_path, f"could not be stored: .*{cause}")
     with pytest.raises(ds.StudyError, match="could not be stored"):
@@ -161,7 +161,7 @@ def test_what_cannot_be_stored_is_found_before_any_work(tmp_path, monkeypatch, c
 
 
 def test_what_cannot_be_drawn_is_found_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.delattr(Job, "block")
+    monkeypatch.delattr(Engine, "block")
     monkeypatch.setattr("driftswarm.report.files.render", lambda _results: 1 / 0)
     assert_refused(ds.replace(TINY, {"baselines.$": ds.Optax()}), tmp_path, "division by zero")
 

@@ -72,9 +72,10 @@ def test_an_unfinished_study_keeps_its_finished_runs(tmp_path, computed):
     assert not list(folder.glob(".driftswarm/blocks-*"))
     assert np.isnan(results["controls"]).all("control").values.tolist() == [True] * 4 + [False] * 20
     fresh = ds.run(LIGHT)
-    xr.testing.assert_allclose(
-        *(each.drop_vars("controls") for each in (results, fresh)), rtol=1e-3
-    )
+    assert np.isnan(results["path_length"]).values.tolist() == [True] * 4 + [False] * 20
+    assert np.isnan(results["regret_exponent"]).all()
+    stored = list(xr.load_dataset(RELEASED / "finished" / "results.nc").data_vars)
+    xr.testing.assert_allclose(results[stored], fresh[stored], rtol=1e-3)
 
 
 SWEPT = ds.Study(

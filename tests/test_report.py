@@ -10,6 +10,7 @@ import driftswarm as ds
 from driftswarm.report.files import render
 from driftswarm.report.terminal import print_summary
 from driftswarm.report.verdict import verdict
+from driftswarm.study.execution.job import Job
 
 AXIS = "swarm.mutation.drift_ratio"
 
@@ -121,3 +122,41 @@ def test_names_stay_text_and_the_page_stands_alone(small_results, capsys):
     np.testing.assert_allclose(table["regret"], results["regret"][..., -1].values.ravel())
     print_summary(results)
     assert names["forgetting"] in capsys.readouterr().out
+
+
+def test_the_curves_show_the_point_that_the_verdict_quotes(small_results):
+    results = small_results.copy(deep=True)
+    results["final_regret"].loc[{"predictor": "hedge", AXIS: 3.0}] *= 0.01
+    assert f"({AXIS} = 3)" in verdict(results)[-1]
+    for plot in (ds.plot.regret, ds.plot.recovery, ds.plot.scaling):
+        assert plot(results, ax=Figure().add_subplot()).get_title("left") == "Drift ratio = 3"
+
+
+@pytest.mark.parametrize("name", ["regret", "sweep", "recovery", "scaling"])
+def test_the_mean_member_has_no_say_in_the_scale(small_results, name):
+    results = small_results.copy(deep=True)
+    for each in ("regret", "regret_by_log_time", "final_regret", "excess_by_age"):
+        results[each].loc[{"predictor": "mean_member"}] *= 1e6
+    plot = getattr(ds.plot, name)
+    ax = plot(results, ax=Figure().add_subplot())
+    others = plot(results.drop_sel(predictor="mean_member"), ax=Figure().add_subplot())
+    assert ax.get_yscale() == others.get_yscale()
+    assert ax.get_ylim()[1] < 1.2 * others.get_ylim()[1]
+    (label,) = (t.get_text() for t in ax.get_legend().texts if "mean member" in t.get_text())
+    assert label.endswith("off the scale")
+
+
+def test_the_latex_table_has_the_best_deployable_in_bold(small_results):
+    table = ds.latex(with_means(small_results, noise=1, floor=1, kalman=50))
+    assert re.findall(r"(.*) & \\textbf\{(\S+)", table) == [("kalman", "50.00")]
+    assert "floor (hindsight) & 1.00 $\\pm$ 0." in table
+
+
+def test_the_summary_of_the_built_in_study_fits_one_screen(capsys):
+    results = Job(ds.load_study()).placeholder().copy(deep=True)
+    spread = np.random.default_rng(0).normal(size=results["final_regret"].shape) / 1e3
+    results["final_regret"].values[:] = spread + 1000 - 100 * np.arange(9)[:, None]
+    print_summary(results)
+    lines = capsys.readouterr().out.splitlines()
+    assert "6 more grid point(s) are in summary.csv" in lines
+    assert sum(max(1, -(-len(line) // 100)) for line in lines) < 24

@@ -92,7 +92,10 @@ def test_a_tiled_grid_equals_its_points_run_alone(monkeypatch):
     ax = ds.plot.heatmap(results, "other", [STEP, NOISE], ax=Figure().add_subplot())
     expected = results["regret"].sel({"predictor": "other", RATE: 0.2})[..., -1]
     np.testing.assert_allclose(ax.images[0].get_array(), expected)
-    assert (ax.get_xlabel(), ax.get_title("left")) == (STEP, f"{RATE} = 0.2")
+    assert (ax.get_xlabel(), ax.get_title("left")) == (
+        "Learning rate of other",
+        "Mutations per round = 0.2",
+    )
 
 
 def test_what_an_axis_cannot_affect_is_held_once():

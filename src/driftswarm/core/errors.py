@@ -62,6 +62,7 @@ def unknown_key(
 # Keys that have one place in a study, and are easily put in another table.
 _HOMES = {
     **dict.fromkeys(("steps", "runs", "standard_error", "seed", "dtype", "reference"), ""),
+    **dict.fromkeys(("together", "trial_runs"), ""),
     **dict.fromkeys(("features", "noise", "initial_scale", "correlation", "drift"), "environment"),
     **dict.fromkeys(("size", "mutation"), "swarm"),
     **dict.fromkeys(("drift_ratio", "decay"), "swarm.mutation"),

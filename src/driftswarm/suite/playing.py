@@ -32,6 +32,7 @@ from driftswarm.suite.rivals import RIVALS, SWARM, Entrant
 from driftswarm.suite.scorecard import Scorecard, scorecard
 from driftswarm.suite.worlds import RUNS, WORLDS, of_entrant, of_rivals, picked, refusal
 
+_USUAL_WORLD = "jumps"
 _MOST_AT_ONCE = 4  # studies, so that one compiles while another is traced
 
 
@@ -178,10 +179,11 @@ def _played(
 def _seconds_per_round(
     matches: list[_Match], played: list[xr.Dataset], workers: LocalWorkers, folder: Folder | None
 ) -> dict[str, float]:
-    """Each predictor alone, at its chosen settings, in the first world that it applies to."""
+    """Each predictor alone, at its chosen settings, in the usual world or else its first."""
     seconds, file = dict[str, float](), folder and folder.own / "seconds.json"
     stored = json.loads(file.read_bytes()) if file and file.exists() else {}
-    for match, results in zip(matches, played, strict=True):
+    pairs = zip(matches, played, strict=True)
+    for match, results in sorted(pairs, key=lambda pair: pair[0].world != _USUAL_WORLD):
         contest = match.study.contest
         (point,) = contest.grid(picks_of(results, contest.grids)).points
         for line, name in match.names.items():

@@ -19,7 +19,7 @@ from driftswarm.predictors.predictor import Predictor
 from driftswarm.predictors.wrappers.restart import Restart
 
 SWARM = "swarm"
-_SETTINGS = 12  # the same for all, which is fair, and lets one program try them
+_SETTINGS = 32  # the same for all, which is fair, and lets one program try them
 
 
 class Entrant(NamedTuple):
@@ -35,26 +35,33 @@ def _spread(start: float, stop: float, points: int = _SETTINGS) -> list[float]:
 
 RIVALS = {
     "erm": Entrant(ERM(), {}),
-    "forgetting": Entrant(ERM(), {"discount": [1, *(1 - gap for gap in _spread(0.005, 0.4, 11))]}),
-    "kalman": Entrant(Kalman(), {"process_variance": [0, *_spread(1e-5, 0.3, 11)]}),
+    "forgetting": Entrant(
+        ERM(), {"discount": [1, *(round(1 - g, 4) for g in _spread(0.002, 0.5, 31))]}
+    ),
+    "kalman": Entrant(Kalman(), {"process_variance": [0, *_spread(1e-5, 1, 31)]}),
     "run_length": Entrant(
-        RunLength(), {"rate": _spread(1e-4, 0.1, 4), "noise_variance": [0.09, 0.3, 1]}
+        RunLength(), {"rate": _spread(1e-8, 0.1, 8), "noise_variance": [0.03, 0.09, 0.5, 3]}
     ),
     "restart": Entrant(
         Restart(detector=PageHinkley(min_instances=5, mode="up")),
-        {"detector.threshold": _spread(1, 100, 6), "detector.delta": [0.05, 0.5]},
+        {"detector.threshold": _spread(0.2, 500, 8), "detector.delta": [0, 0.1, 0.5, 2.5]},
     ),
-    "sgd": Entrant(Optax(), {"learning_rate": _spread(0.004, 1)}),
-    "adam": Entrant(Optax(optimizer="adam"), {"learning_rate": _spread(0.004, 0.5)}),
-    "ogd": Entrant(OGD(anneal=True), {"learning_rate": _spread(0.05, 10)}),
-    "ons": Entrant(ONS(), {"learning_rate": _spread(1, 100, 6), "ridge": [3, 100]}),
+    "sgd": Entrant(Optax(), {"learning_rate": _spread(0.003, 2)}),
+    "adam": Entrant(Optax(optimizer="adam"), {"learning_rate": _spread(0.003, 1)}),
+    "ogd": Entrant(OGD(anneal=True), {"learning_rate": _spread(0.05, 20)}),
+    "ons": Entrant(ONS(), {"learning_rate": _spread(1, 300, 8), "ridge": [1, 10, 100, 1000]}),
     "ader": Entrant(
-        Ader(), {"learning_rate": [0.001, 0.005, 0.025], "meta_rate": _spread(0.01, 10, 4)}
+        Ader(), {"learning_rate": [0.001, 0.006, 0.03, 0.15], "meta_rate": _spread(0.01, 100, 8)}
     ),
-    "cbce": Entrant(CBCE(), {"learning_rate": _spread(0.03, 3, 6), "loss_range": [0.1, 1]}),
+    "cbce": Entrant(
+        CBCE(), {"learning_rate": _spread(0.03, 2, 8), "loss_range": [0.01, 0.1, 1, 10]}
+    ),
     "coin_betting": Entrant(CoinBetting(), {}),
     "filter_swarm": Entrant(FilterSwarm(), {}),
 }
-SWARM_GRIDS = {"swarm.mutation.scale": _spread(0.003, 1, 6), "swarm.mutation.decay": [0, 0.02]}
+SWARM_GRIDS = {
+    "swarm.mutation.scale": _spread(0.01, 2, 8),
+    "swarm.mutation.decay": [0, 0.002, 0.01, 0.05],
+}
 BASES = ("erm", "sgd")
 """The swarm's base is the first of these that applies."""

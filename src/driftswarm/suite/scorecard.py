@@ -62,13 +62,15 @@ class Scorecard:
 
         Returns:
             A DataFrame by predictor, in the order of `relative`, which is the geometric mean of its
-            regret over the best. It also has the number of `worlds`, in how many it is `best`, its
-            `mean_rank`, and the `microseconds` that a round takes it, in a study of it alone.
+            regret over the best. It also has the number of `worlds`, in how many it is `best` and
+            in how many it clearly `loses`, its `mean_rank`, and the `microseconds` that a round
+            takes it, in a study of it alone.
         """
         results = self.results
         columns = {
             "worlds": results["applies"].sum("world"),
             "best": (results["rank"] == 1).sum("world"),
+            "loses": results["loses"].sum("world"),
             "mean_rank": results["rank"].mean("world"),
             "relative": xr.ufuncs.exp(xr.ufuncs.log(results["relative"]).mean("world")),
             "microseconds": 1e6 * results["seconds_per_round"],
@@ -148,7 +150,9 @@ class Scorecard:
                 "predictor": [name + " (yours)" * int(yours[name]) for name in standings.index],
                 "relative": standings["relative"].map(lambda value: f"{value:.2f}"),
                 "mean rank": standings["mean_rank"].map(lambda value: f"{value:.1f}"),
-                "best in": standings["best"].astype(str) + " of " + standings["worlds"].astype(str),
+                "worlds": standings["worlds"],
+                "best in": standings["best"],
+                "clearly loses in": standings["loses"],
                 "µs a round": standings["microseconds"].map(lambda value: f"{value:.2g}"),
             }
         )
@@ -195,7 +199,7 @@ class Scorecard:
             verb = "does" if len(names) == 1 else "do"
             yield f"{_listed(list(names.index))} {verb} not apply to {_listed(list(missed))}."
         for row in absent[absent["yours"]].drop_duplicates("predictor").itertuples():
-            yield f"In {row.world}, that is so for {row.predictor} because {row.reason}."
+            yield f"The reason for {row.predictor} in {row.world}: {row.reason}."
 
 
 def scorecard(
@@ -222,7 +226,7 @@ def scorecard(
     reasons = [[refusals.get((world, name), "") for name in names] for world in worlds]
     return Scorecard(
         results.assign(
-            _compared(results["final_regret"]),
+            **_compared(results["final_regret"]),
             chosen=results["chosen"].fillna("").astype(str),
             reason=(("world", "predictor"), np.array(reasons, str)),
             seconds_per_round=("predictor", [seconds.get(name, np.nan) for name in names]),

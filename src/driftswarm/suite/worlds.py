@@ -15,7 +15,7 @@ from driftswarm.study.study import Study
 from driftswarm.suite.rivals import BASES, RIVALS, SWARM, SWARM_GRIDS, Entrant
 
 RUNS, _TRIAL_RUNS, _STEPS = 256, 32, 1000
-_BOUNDED = {"rate": 0.01, "reversion": 1.0}
+_BOUNDED = {"kind": "poisson", "rate": 0.01, "reversion": 1.0}
 _LABELS = {"environment.initial_scale": 2.0, "environment.drift": {"scale": 1.0, "reversion": 0.1}}
 _CLASSES, _OUTPUTS = {"kind": "softmax", "classes": 4}, {"kind": "linear_map", "outputs": 3}
 _SCORES: dict[str, Any] = {"scores": {"accuracy": {}, "calibration": {}}}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from driftswarm.core import draws
 from driftswarm.core.component import PyTree, parts_of
+from driftswarm.core.errors import join
 from driftswarm.core.validation import Checker
 from driftswarm.worlds.drift import Drift
 from driftswarm.worlds.laws import StudentT
@@ -43,13 +44,14 @@ class Condition(NamedTuple):
         """Refuse a drift that would do nothing, or leave regret with no mean."""
         checker = checker.at(DRIFTS[self.name])
         for path, each in parts_of(self.drift):
-            problem = "would turn a vector that starts at 0. Use another drift."
-            checker.at(path).require(
-                not isinstance(each, RotatingDrift), "kind", each.kind, problem
+            kind, problem = (
+                join(path, "kind"),
+                "would turn a vector that starts at 0. Use another drift.",
             )
+            checker.require(not isinstance(each, RotatingDrift), kind, each.kind, problem)
             is_tame = not isinstance(each, StudentT) or (not self._is_scale and each.has_variance)
             problem = "has tails so heavy that regret would have no mean. Use another law."
-            checker.at(path).require(is_tame, "kind", each.kind, problem)
+            checker.require(is_tame, kind, each.kind, problem)
         self.drift.check_against(checker, self.size, steps)
 
     @property

@@ -321,4 +321,4 @@ def _labels(key: jax.Array, rounds: jax.Array, chances: jax.Array) -> jax.Array:
     if chances.ndim == 1:
         return (quantile < chances).astype(float)
     passed = quantile[:, None] >= jnp.cumsum(chances[:, :-1], 1)
-    return (passed.sum(1)[:, None] == jnp.arange(chances.shape[1])[None]).astype(float)
+    return jnp.equal(passed.sum(1)[:, None], jnp.arange(chances.shape[1])[None]).astype(float)

@@ -99,7 +99,7 @@ def best_parameters(run: WholeRun) -> jax.Array:
         return search.hessian * jnp.outer(units, units) + damping * jnp.eye(size)
 
     def newton_step(search: _Search) -> jax.Array:
-        return -units * solve_positive(system(search), units * search.gradient)[0]
+        return jnp.multiply(-units, solve_positive(system(search), units * search.gradient)[0])
 
     def goes_on(carry: tuple[jax.Array, _Search, jax.Array]) -> jax.Array:
         passes, search, step = carry

@@ -65,10 +65,9 @@ class ConvexLearner(Learner):
 
 def projected(points: jax.Array, radius: Scalar) -> jax.Array:
     """The nearest point in the ball to a vector, or to each column of a matrix."""
-    squares = dot_first(points, points)
-    outside = squares > radius * radius
-    shrink = jnp.where(outside, radius * jax.lax.rsqrt(jnp.where(outside, squares, 1)), 1)
-    return points * shrink[None]
+    # No branch: on the sphere, a compiler may round the same comparison in two ways.
+    beyond = jnp.maximum(dot_first(points, points) / (radius * radius), 1)
+    return points * (1 / jnp.sqrt(beyond))[None]
 
 
 def losses_and_gradients(objective: Objective, points: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -39,14 +39,14 @@ class ONS(ConvexLearner, kind="ons"):
         The slope of (1 - θ)² at 0 is -2, so A is 1 + 4 and the step is 2/5.
 
         >>> import driftswarm as ds
-        >>> ons, x = ds.ONS(learning_rate=1.0), jnp.ones(1)
+        >>> ons, x = ds.ONS(learning_rate=1.0, ridge=1.0), jnp.ones(1)
         >>> state = ons.update(ons.init(jax.random.key(0), ds.Task(features=1)), x, 1.0)
         >>> round(float(ons.predict(state, x)), 3)
         0.4
     """
 
-    learning_rate: Scalar = number(10.0, at_least=0)
-    ridge: Scalar = number(1.0, above=0)
+    learning_rate: Scalar = number(20.0, at_least=0)
+    ridge: Scalar = number(100.0, above=0)
     radius: Scalar = number(10.0, above=0)
 
     def first_memory(self, size: int, horizon: int | None) -> jax.Array:

@@ -34,9 +34,9 @@ def choices(results: xr.Dataset, grids: Axes, picks: Picks) -> dict[str, xr.Data
 
 def picks_of(results: xr.Dataset, grids: Axes) -> Picks:
     """The inverse of `choices`, so that further runs have the same settings."""
-    labels = results["chosen_label"]
+    labels = {path: results["chosen_label"].sel(setting=path).values for path in grids}
     return {
-        path: np.asarray((labels.sel(setting=path).values[..., None] == _labels(grid)).argmax(-1))
+        path: np.asarray((labels[path][..., None] == _labels(grid)).argmax(-1))
         for path, grid in grids.items()
     }
 

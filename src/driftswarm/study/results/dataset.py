@@ -120,7 +120,6 @@ def assemble(
         "predictor": names,
         "deployable": ("predictor", ~hindsight.any(0)),
         "role": ("predictor", [entries[name].role for name in names]),
-        "yours": ("predictor", [_is_yours(simulation, name) for name in names]),
         **times,
         "run": np.arange(outcome.runs),
         "term": list(TERMS),
@@ -128,6 +127,8 @@ def assemble(
         "part": list(PARTS),
     } | ({"control": list(CONTROLS)} if "controls" in variables else {})
     coords |= {"score": sorted(simulation.scores)} if simulation.scores else {}
+    if any(yours := [_is_yours(simulation, name) for name in names]):
+        coords["yours"] = ("predictor", yours)
     described = {
         "format_version": FORMAT_VERSION,
         **attrs,
