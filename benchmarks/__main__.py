@@ -9,7 +9,7 @@ import sys
 import jax
 import numpy as np
 
-from benchmarks import agreement, gradients, ours, plain_jax, predictors, scaling, table
+from benchmarks import agreement, gradients, ours, plain_jax, predictors, scaling, table, worlds
 from benchmarks.timing import Timing, check, time_all
 from benchmarks.workload import FILL, Workload
 
@@ -33,6 +33,8 @@ OTHER_CASES = {
     "tune": gradients.tuning,
     "replay": scaling.long_replay,
     "predictors": predictors.costs,
+    "pynol": worlds.against_pynol,
+    "suite": worlds.suite,
 }
 
 

@@ -12,11 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import driftswarm as ds
-from benchmarks import ours, plain_jax
+from benchmarks import ours, plain_jax, worlds
 from benchmarks.textbook import learners
 from benchmarks.workload import Workload
-
-Pair = tuple[Callable[[], Any], Callable[[], Any]]
+from benchmarks.worlds import Pair
 
 
 def of_runs(workload: Workload, slope: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -121,4 +120,7 @@ INTERFACES: dict[str, Callable[[Workload], Pair]] = {
     "grad": functools.partial(_vmapped, slope=True),
     "scan": _scan,
     "replay": _replay,
+    "world": worlds.in_world,
+    "choose": worlds.choosing,
+    "recorded": worlds.recorded,
 }

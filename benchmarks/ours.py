@@ -40,6 +40,7 @@ def study(workload: Workload) -> ds.Study:
         selection = ds.Resample() if workload.selects else ds.NoSelection()
         hedge = ds.Hedge(learning_rate=workload.learning_rate, discount=workload.discount)
         rule = hedge if workload.rule == "hedge" else ds.Rule.kinds()[workload.rule]()
+        rule = ds.Sleeping(rule=hedge) if workload.rule == "sleeping" else rule
         changes["swarm"] = ds.Swarm(size=workload.mutants, mutation=mutation, selection=selection)
         changes["synthesis"] = {workload.rule: rule}
     simulation = ds.replace(ds.Simulation(), changes)
@@ -70,6 +71,14 @@ def _learner(workload: Workload) -> ds.Predictor:
         "adam": ds.Optax(optimizer="adam", learning_rate=workload.step_size),
         "frozen": ds.Frozen(learner=sgd, rounds=WINDOW),
         "delayed": ds.Delayed(learner=sgd, rounds=DELAY),
+        "ogd": ds.OGD(learning_rate=workload.step_size),
+        "ons": ds.ONS(),
+        "ader": ds.Ader(learning_rate=workload.step_size / 8, experts=6, meta_rate=1.0),
+        "cbce": ds.CBCE(learning_rate=workload.step_size),
+        "coin_betting": ds.CoinBetting(),
+        "run_length": ds.RunLength(rate=rate, noise_variance=workload.noise**2, size=FILTERS),
+        "page_hinkley": ds.Restart(detector=ds.PageHinkley()),
+        "adwin": ds.Restart(detector=ds.ADWIN()),
     }[workload.learner]
 
 

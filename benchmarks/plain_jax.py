@@ -8,8 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.textbook import models, rules
-from benchmarks.textbook.learners import learner_of
+from benchmarks.textbook.learners import Learner, learner_of
+from benchmarks.textbook.rivals import rival_of
 from benchmarks.workload import AGES, PREDICTORS, Outputs, Workload
+
+
+def _learner(workload: Workload, params: jax.Array) -> Learner:
+    return rival_of(workload, params) or learner_of(workload, params)
 
 
 class State(NamedTuple):
@@ -24,9 +29,7 @@ class State(NamedTuple):
     def first(workload: Workload, params: jax.Array) -> "State":
         """The state before any round."""
         offsets = jnp.zeros((workload.mutants, workload.parameters))
-        return State(
-            learner_of(workload, params).start, offsets, rules.start(workload), jnp.zeros(2)
-        )
+        return State(_learner(workload, params).start, offsets, rules.start(workload), jnp.zeros(2))
 
     @property
     def members(self) -> jax.Array:
@@ -46,7 +49,7 @@ class State(NamedTuple):
 
     def taught(self, workload: Workload, key: jax.Array, x: Any, y: Any, changed: Any) -> "State":
         """After it has seen one round."""
-        learner = learner_of(workload, self.learner[0]).learn(self.learner, x, y, changed)
+        learner = _learner(workload, self.learner[0]).learn(self.learner, x, y, changed)
         if not workload.mutants:
             return self._replace(learner=learner)
         guesses, loss = self.guesses(workload, x), models.LOSSES[workload.loss]

@@ -9,9 +9,12 @@ from benchmarks import agreement
 from benchmarks.interfaces import INTERFACES
 from benchmarks.timing import check, time_all
 from benchmarks.workload import FILL, Workload
+from benchmarks.worlds import CHANGES
 
 MOST_LOSS_COST, MOST_SELECTION_COST, MOST_VMAP_COST, LEAST_FILTER_GAIN = 3, 2.5, 2.4, 1.5
 _RULES = ("uniform", "leader", "fixed_share", "adahedge", "ml_poly", "allora", "auto")
+_RULES += ("boa", "adanormalhedge", "sleeping")
+_RIVALS = ("ogd", "ons", "ader", "cbce", "coin_betting", "run_length", "page_hinkley", "adwin")
 _LEARNERS = ("forgetting", "window", "segment", "floor", "filter_swarm", "bank", "adam")
 _NETWORK = {"model": "mlp", "learner": "sgd", "features": 4, "mutants": 64, "step_size": 0.1}
 _LABELS = {"model": "logistic", "loss": "log", "learner": "sgd", "step_size": 0.1}
@@ -23,12 +26,17 @@ def _swarm(name: str, interface: str = "run", **changes: Any) -> tuple[str, Work
 
 def _alone(learner: str, features: int, interface: str = "run") -> tuple[str, Workload]:
     """Larger problems get fewer runs, so that no row takes long."""
-    is_cubic = learner in ("forgetting", "window", "bank", "filter_swarm")
+    is_cubic = learner in ("forgetting", "window", "bank", "filter_swarm", "run_length")
     runs = max(32, min(2048, (2**14 if is_cubic else 2**18) // features**2))
     name, step_size = f"{learner}, {features} features", 0.1 / features
     sizes = {"runs": 1, "steps": 100 * runs} if interface == "scan" else {"runs": runs}
     settings = {"learner": learner, "features": features, "mutants": 0, "step_size": step_size}
     return _swarm(name, interface, **settings, **sizes)
+
+
+def _world(world: str, features: int) -> tuple[str, Workload]:
+    _, workload = _alone("sgd", features)
+    return f"world: {world}, {features} features", workload._replace(world=world)
 
 
 ROWS = dict(
@@ -46,17 +54,33 @@ ROWS = dict(
         *(_alone(name, n) for name in (*_LEARNERS, "sgd") for n in (4, 32)),
         *(_alone(name, 8) for name in ("frozen", "delayed")),
         _alone("sgd", 256),
+        *(_alone(name, n) for name in _RIVALS for n in (4, 32)),
+        *(_world(name, n) for name in CHANGES for n in (4, 32)),
+        *(_alone("sgd", n, "choose") for n in (4, 32)),
+        *(
+            _swarm(
+                f"sgd, {n} features",
+                "recorded",
+                features=n,
+                runs=64,
+                steps=50_000,
+                step_size=0.1 / n,
+            )
+            for n in (4, 32)
+        ),
         _swarm("hedge", "vmap"),
         _swarm("auto", "vmap", rule="auto"),
         _swarm("one run", "vmap", runs=1),
         _swarm("mlp", "vmap", **_NETWORK, runs=32),
         *(_alone(name, n, "vmap") for name in ("kalman", "erm", "sgd") for n in (4, 64)),
+        *(_alone(name, 8, "vmap") for name in ("ader", "adwin")),
         _swarm("hedge", "grad", runs=32),
         _swarm("mlp", "grad", **_NETWORK, runs=8),
         *(_alone(name, n, "grad") for name in ("kalman", "erm", "sgd") for n in (4, 64)),
         _swarm("hedge", "scan", runs=1, steps=20_000),
         _swarm("4096 mutants", "scan", runs=1, mutants=4096),
         *(_alone(name, n, "scan") for name in ("kalman", "erm", "sgd") for n in (4, 64)),
+        *(_alone(name, 8, "scan") for name in ("ons", "ader")),
         *(
             _swarm(f"{n} features", "replay", features=n, runs=1, steps=t)
             for n, t in ((3, 20_000), (32, 2000))

@@ -11,6 +11,7 @@ PREDICTORS = ("base", "best_member", "mean_member", "hedge")
 AGES = 16
 """Recovery is compared over this many rounds after a change point."""
 BOUND, DELAY, FILTERS, FORGETTING, WINDOW = 4.0, 10, 16, 0.98, 100
+OUTPUTS, PIECES, REGIMES, TRANSITION = 4, 20, 3, 50
 FILL = 1 if jax.default_backend() == "cpu" else 64  # an accelerator needs more runs to be busy
 
 
@@ -38,6 +39,7 @@ class Workload(NamedTuple):
     """The width of the network, if the model is "mlp"."""
     step_size: float = 0.1
     evaluation_inputs: int = 128
+    world: str = "jumps"
 
     @property
     def parameters(self) -> int:

@@ -37,8 +37,9 @@ def test_the_alarms_are_rivers(ours, rivers, settings, double):
 
 
 @pytest.mark.parametrize(("ours", "rivers", "settings"), DETECTORS[::3])
-def test_a_restart_is_a_fresh_fit_from_each_of_rivers_alarms(ours, rivers, settings):
-    world = ds.Environment(features=2, drift=ds.PoissonDrift(rate=0.01, scale=1.5))
+@pytest.mark.parametrize("features", [2, 7])  # with more, a chunk is taken at once
+def test_a_restart_is_a_fresh_fit_from_each_of_rivers_alarms(ours, rivers, settings, features):
+    world = ds.Environment(features=features, drift=ds.PoissonDrift(rate=0.01, scale=1.5))
     learner = ds.Restart(learner=ds.ERM(ridge=1), detector=ours(**settings))
     simulation = ds.Simulation(environment=world, learner=learner, swarm=None)
     keys = jax.random.split(jax.random.key(0), 2)  # whose alarms differ
@@ -52,7 +53,7 @@ def test_a_restart_is_a_fresh_fit_from_each_of_rivers_alarms(ours, rivers, setti
         assert sum(alarms) > 1
         for now, alarm in enumerate(alarms):
             seen = x[first:now]
-            fit = np.linalg.solve(seen.T @ seen + np.eye(2), seen.T @ y[first:now])
+            fit = np.linalg.solve(seen.T @ seen + np.eye(features), seen.T @ y[first:now])
             assert guesses[now] == pytest.approx(fit @ x[now], abs=1e-8)
             first = now if alarm else first
 

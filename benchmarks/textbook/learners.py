@@ -42,7 +42,7 @@ def kalman(params: jax.Array, prior: Any, noise: Any, added: Callable[..., Any] 
 
     def learn(state: Any, x: jax.Array, y: jax.Array, changed: jax.Array) -> Any:
         covariance = state[1] + added(changed) * eye if added else state[1]
-        return _observed(state[0], covariance, x, y, noise)[:2]
+        return observed(state[0], covariance, x, y, noise)[:2]
 
     return Learner((params, prior * eye), learn)
 
@@ -57,7 +57,8 @@ def forgetting(params: jax.Array, ridge: float, discount: Any) -> Learner:
     return Learner((params, _terms(params, params[0])), learn)
 
 
-def _observed(mean: Any, covariance: Any, x: jax.Array, y: jax.Array, noise: Any) -> Any:
+def observed(mean: Any, covariance: Any, x: jax.Array, y: jax.Array, noise: Any) -> Any:
+    """The mean and covariance after one row, and its log likelihood."""
     gain, error = covariance @ x, y - mean @ x
     variance = gain @ x + noise
     later = mean + gain * (error / variance), covariance - jnp.outer(gain, gain) / variance
@@ -88,7 +89,7 @@ def _segment(params: jax.Array) -> Learner:
     eye = jnp.eye(len(params))
 
     def learn(state: Any, x: jax.Array, y: jax.Array, changed: jax.Array) -> Any:
-        return _observed(state[0], jnp.where(changed, eye, state[1]), x, y, 1)[:2]
+        return observed(state[0], jnp.where(changed, eye, state[1]), x, y, 1)[:2]
 
     return Learner((params, eye), learn)
 
@@ -107,8 +108,8 @@ def _filter_swarm(params: jax.Array, rate: float, jump: float, noise: float) -> 
         widened = (jnp.einsum("k,kij->ij", shares, spreads) + rate * jump * eye) / total
         means, covariances = means.at[weakest].set(mean), covariances.at[weakest].set(widened)
         weights = ((1 - rate) * weights).at[weakest].set(total)
-        observed = jax.vmap(_observed, (0, 0, None, None, None))
-        means, covariances, evidence = observed(means, covariances, x, y, noise)
+        each = jax.vmap(observed, (0, 0, None, None, None))
+        means, covariances, evidence = each(means, covariances, x, y, noise)
         weights = jax.nn.softmax(jnp.log(weights) + evidence)
         return weights @ means, means, covariances, weights
 

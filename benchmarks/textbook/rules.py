@@ -19,6 +19,8 @@ def start(workload: Workload) -> tuple[Any, jax.Array]:
     memories = {
         "adahedge": (zeros, jnp.float32(1e-9)),
         "ml_poly": (zeros, zeros, jnp.zeros(())),
+        "boa": (zeros, zeros, jnp.zeros(())),
+        "adanormalhedge": (zeros, zeros, jnp.zeros(())),
         "auto": (*hedges, (jnp.zeros(6), jnp.zeros(6), jnp.zeros(()))),
     }
     return memories.get(workload.rule, zeros), uniform
@@ -28,9 +30,15 @@ def weigh(
     workload: Workload, memory: Any, weights: jax.Array, guesses: jax.Array, loss: Loss
 ) -> tuple[Any, jax.Array]:
     """The memory and the weights after one round."""
+    if workload.rule == "sleeping":
+        awake = jnp.where(jnp.isnan(guesses), 0, weights)
+        guesses = jnp.nan_to_num(guesses, nan=awake @ jnp.nan_to_num(guesses) / awake.sum())
     losses, members = loss(guesses), len(weights)
     match workload.rule:
-        case "hedge":
+        case "boa" | "adanormalhedge":
+            step = _boa if workload.rule == "boa" else _adanormalhedge
+            return step(memory, loss(weights @ guesses) - losses)
+        case "hedge" | "sleeping":
             memory = workload.discount * memory + losses
             return memory, jax.nn.softmax(-workload.learning_rate * memory)
         case "leader":
@@ -71,6 +79,20 @@ def _ml_poly(memory: Any, regrets: jax.Array) -> tuple[Any, jax.Array]:
     largest = jnp.maximum(memory[2], jnp.max(regrets**2))
     scores = jnp.maximum(total, 0) / (largest + squares + 1e-20)
     return (total, squares, largest), _normalised(scores + 1e-20)
+
+
+def _boa(memory: Any, regrets: jax.Array) -> tuple[Any, jax.Array]:
+    squares, largest = memory[1] + regrets**2, jnp.maximum(memory[2], abs(regrets).max())
+    rates = jnp.minimum(0.5 / (largest + 1e-20), jnp.sqrt(jnp.log(len(regrets)) / squares))
+    total = memory[0] + regrets - rates * regrets**2
+    return (total, squares, largest), jax.nn.softmax(jnp.log(rates) + rates * total)
+
+
+def _adanormalhedge(memory: Any, regrets: jax.Array) -> tuple[Any, jax.Array]:
+    total, sizes = memory[0] + regrets, memory[1] + abs(regrets)
+    unit = jnp.maximum(memory[2], abs(regrets).max()) + 1e-20
+    up, down = (jnp.maximum(total / unit + by, 0) ** 2 / (3 * sizes / unit + 3) for by in (1, -1))
+    return (total, sizes, unit), _normalised(jnp.exp(up - up.max()) - jnp.exp(down - up.max()))
 
 
 def _normalised(scores: jax.Array) -> jax.Array:

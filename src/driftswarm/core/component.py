@@ -422,6 +422,7 @@ def arrays_of(component: Component) -> dict[str, PyTree]:
         for path, each in parts_of(component)
         for name, spec in each.specs().items()
         if spec is None
+        and name not in each._static
         and not isinstance(value := getattr(each, name), Component)
         and jax.tree.leaves(value)
     }

@@ -177,8 +177,8 @@ class Simulation(Component):
         """
         world = self.environment
         settings = {"features": world.features, "model": self.model, "loss": self.loss}
-        if isinstance(world, Environment):
-            settings |= {"clean": world.tells_every_target, "centred": not world.has_shift}
+        is_centred = isinstance(world, Environment) and not world.has_shift
+        settings |= {"clean": world.tells_every_target, "centred": is_centred}
         return Task(**settings, params=params, environment=world)  # type: ignore[arg-type]
 
     def check_steps(self, steps: int) -> None:

@@ -122,7 +122,8 @@ def _read(
             "is the same in several rows, so one row would give away the next. Play one series, "
             'use replay, or set time = "none" if the rows really come one by one.',
         )
-    for note in stream.notes:
+    unsaid = [] if stream.order.columns else stream.order.notes[:1]  # that rows keep their order
+    for note in (note for note in stream.notes if note not in unsaid):
         warnings.warn(f"{file.name}: {note}", stacklevel=2)
     x = np.column_stack([np.ones((len(stream.y), int(intercept))), stream.x])
     y = np.ascontiguousarray(stream.y)

@@ -44,10 +44,8 @@ class Condition(NamedTuple):
         """Refuse a drift that would do nothing, or leave regret with no mean."""
         checker = checker.at(DRIFTS[self.name])
         for path, each in parts_of(self.drift):
-            kind, problem = (
-                join(path, "kind"),
-                "would turn a vector that starts at 0. Use another drift.",
-            )
+            kind = join(path, "kind")
+            problem = "would turn a vector that starts at 0. Use another drift."
             checker.require(not isinstance(each, RotatingDrift), kind, each.kind, problem)
             is_tame = not isinstance(each, StudentT) or (not self._is_scale and each.has_variance)
             problem = "has tails so heavy that regret would have no mean. Use another law."

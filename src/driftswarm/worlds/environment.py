@@ -151,7 +151,6 @@ class Environment(World, kind="simulated"):
 
     @property
     def tells_every_target(self) -> bool:
-        """Whether each round is learned from as soon as it is predicted."""
         return not self.delay and self.missing_rate is None
 
     @property

@@ -12,12 +12,14 @@ import jax
 import jax.numpy as jnp
 
 from driftswarm.backend.compiler import LONGEST_CHUNK
+from driftswarm.backend.shortcuts import shortcut
 from driftswarm.backend.solvers import solve_positive
+from driftswarm.core import draws
 from driftswarm.core.component import PyTree
 from driftswarm.core.sums import RunningSum
 from driftswarm.core.tracing import chosen, float_limits, safe_divide, safe_sqrt
 from driftswarm.models.linear import Linear, Logistic
-from driftswarm.models.losses import CrossEntropy, Log, Loss, mean_over_outputs
+from driftswarm.models.losses import CrossEntropy, Log, Loss, Squared, mean_over_outputs
 from driftswarm.models.model import Model
 from driftswarm.models.several import LinearMap, Softmax
 from driftswarm.worlds.world import World, scored_part
@@ -70,68 +72,89 @@ def can_be_found(model: Model, loss: Loss, features: int) -> bool:
 
 
 class _Search(NamedTuple):
-    """The best point so far, the summed loss there with its two derivatives, and the damping."""
+    """A point, the summed loss there with its two derivatives, and the damping."""
 
     point: jax.Array
     value: jax.Array
     gradient: jax.Array
     hessian: jax.Array
+    units: jax.Array
+    """For each parameter, one over the length of its feature's column."""
     damping: jax.Array
+
+    @staticmethod
+    def at(run: WholeRun, point: jax.Array, damping: Any) -> "_Search":
+        """Play the run once."""
+
+        def terms(x: jax.Array, y: jax.Array, counts: jax.Array, _: Any) -> tuple[jax.Array, ...]:
+            loss = functools.partial(_chunk_loss, run, x, y, counts)
+            return *jax.value_and_grad(loss)(point), jax.hessian(loss)(point), counts @ (x * x)
+
+        value, gradient, hessian, squares = run.total(terms)
+        units = jnp.repeat(safe_divide(1, safe_sqrt(squares)), len(point) // len(squares))
+        return _Search(point, value, gradient, hessian, units, jnp.asarray(damping, float))
+
+    @property
+    def system(self) -> jax.Array:
+        """The damped Hessian, in those units."""
+        damping = jnp.maximum(self.damping, _LEAST_DAMPING * float_limits().eps)
+        return self.hessian * jnp.outer(self.units, self.units) + damping * jnp.eye(len(self.point))
+
+    def step(self) -> tuple[jax.Array, jax.Array]:
+        """Newton's step, and whether it kept half its digits."""
+        step, sound = solve_positive(self.system, self.units * self.gradient)
+        return -self.units * step, sound
 
 
 def best_parameters(run: WholeRun) -> jax.Array:
-    """The flat parameters with the least summed loss, by Levenberg and Marquardt's method."""
-    fixed, eps = _constant(run), float_limits().eps
-    size = run.model.parameter_count(run.world.features)
-    lengths = safe_sqrt(fixed.total(lambda x, _y, counts, _times: counts @ (x * x)))
-    units = jnp.repeat(safe_divide(1, lengths), size // len(lengths))
+    """The flat parameters with the least summed loss."""
 
-    def measured(point: jax.Array, damping: Any) -> _Search:
-        def terms(*chunk: jax.Array) -> tuple[jax.Array, ...]:
-            loss = functools.partial(_chunk_loss, fixed, *chunk[:3])
-            return *jax.value_and_grad(loss)(point), jax.hessian(loss)(point)
+    def found(*parts: Any) -> jax.Array:
+        search, step = _searched(WholeRun._make((*parts, run.steps)))
+        return search.point + jnp.where(jnp.isfinite(step).all(), step, 0)
 
-        value, gradient, hessian = fixed.total(terms)
-        return _Search(point, value, gradient, hessian, jnp.asarray(damping, float))
+    def with_slope(*parts: Any) -> jax.Array:
+        """At the least, one step of Newton's has the derivative of the point that it stays at."""
+        moving, fixed = (
+            WholeRun._make((*p, run.steps)) for p in (parts, jax.lax.stop_gradient(parts))
+        )
+        search = _Search.at(fixed, found(*fixed[:-1]), 0)
+        gradient = moving.total(
+            lambda *chunk: jax.grad(functools.partial(_chunk_loss, moving, *chunk[:3]))(
+                search.point
+            )
+        )
+        step = jax.lax.custom_linear_solve(
+            lambda vector: search.system @ vector,
+            search.units * (gradient - jax.lax.stop_gradient(gradient)),
+            lambda _, vector: solve_positive(search.system, vector)[0],
+            symmetric=True,
+        )
+        return jnp.subtract(search.point, search.units * step)
 
-    def system(search: _Search) -> jax.Array:
-        damping = jnp.maximum(search.damping, _LEAST_DAMPING * eps)
-        return search.hessian * jnp.outer(units, units) + damping * jnp.eye(size)
+    return shortcut(found, with_slope)(*run[:3], draws.raw(run.key))
 
-    def newton_step(search: _Search) -> jax.Array:
-        return jnp.multiply(-units, solve_positive(system(search), units * search.gradient)[0])
 
-    def goes_on(carry: tuple[jax.Array, _Search, jax.Array]) -> jax.Array:
-        passes, search, step = carry
-        return (passes < _MOST_PASSES) & ~(jnp.abs(search.gradient @ step) <= eps * first.value)
+def _searched(run: WholeRun) -> tuple[_Search, jax.Array]:
+    """Levenberg and Marquardt's method, up to a point from which one last step will do."""
+    eps, size = float_limits().eps, run.model.parameter_count(run.world.features)
+    is_quadratic = type(run.loss) is Squared
 
-    def improve(carry: tuple[jax.Array, _Search, jax.Array]) -> Any:
-        passes, search, step = carry
-        tried = measured(search.point + step, search.damping / 10)
+    def goes_on(carry: tuple[jax.Array, _Search, jax.Array, jax.Array]) -> jax.Array:
+        passes, search, step, sound = carry
+        is_near = (jnp.abs(search.gradient @ step) <= eps * first.value) | (sound & is_quadratic)
+        return (passes < _MOST_PASSES) & ~is_near
+
+    def improve(carry: tuple[jax.Array, _Search, jax.Array, jax.Array]) -> Any:
+        passes, search, step, _ = carry
+        tried = _Search.at(run, search.point + step, search.damping / 10)
         retreat = search._replace(damping=jnp.maximum(10 * search.damping, _FIRST_RETREAT))
         search = chosen(tried.value <= search.value * (1 + 4 * eps), tried, retreat)
-        return passes + 1, search, newton_step(search)
+        return passes + 1, search, search.step()[0], jnp.zeros((), bool)
 
-    first = measured(jnp.zeros(size), 0)
-    _, found, _ = jax.lax.while_loop(goes_on, improve, (jnp.int32(0), first, newton_step(first)))
-
-    # One more step, from the data as it is, also gives the derivative of the best parameters.
-    gradient = run.total(
-        lambda *chunk: jax.grad(functools.partial(_chunk_loss, run, *chunk[:3]))(found.point)
-    )
-    matrix = system(found)
-    last = jax.lax.custom_linear_solve(
-        lambda vector: matrix @ vector,
-        units * gradient,
-        lambda _, vector: solve_positive(matrix, vector)[0],
-        symmetric=True,
-    )
-    return jnp.subtract(found.point, units * jnp.where(jnp.isfinite(last).all(), last, 0))
-
-
-def _constant(run: WholeRun) -> WholeRun:
-    world, model, loss = jax.lax.stop_gradient(run[:3])
-    return WholeRun(world, model, loss, run.key, run.steps)
+    first = _Search.at(run, jnp.zeros(size), 0)
+    _, search, step, _ = jax.lax.while_loop(goes_on, improve, (jnp.int32(0), first, *first.step()))
+    return search, step
 
 
 def _chunk_loss(
@@ -147,7 +170,8 @@ def _chunk_loss(
 def least_squares_by_interval(run: WholeRun, ends: jax.Array) -> jax.Array:
     """The least squared error over the rounds after each of `ends` up to each later one."""
     # Squares of what the best single fit leaves lose fewer digits than those of the targets.
-    best, pieces = jax.lax.stop_gradient(best_parameters(run)), len(ends) - 1
+    best = best_parameters(WholeRun._make((*jax.lax.stop_gradient(run[:3]), *run[3:])))
+    pieces = len(ends) - 1
 
     def terms(x: jax.Array, y: jax.Array, counts: jax.Array, times: jax.Array) -> jax.Array:
         rows = jnp.column_stack([x, y - x @ best])

@@ -14,6 +14,7 @@ from driftswarm.core.tracing import float_limits, safe_sqrt
 from driftswarm.models.linear import Linear
 from driftswarm.models.losses import CrossEntropy, Loss, Squared, mean_over_outputs
 from driftswarm.models.model import Model
+from driftswarm.models.several import LinearMap
 from driftswarm.worlds.conditions import shifted
 from driftswarm.worlds.environment import Environment, WorldKeys
 from driftswarm.worlds.quadrature import CostTable, noise_nodes
@@ -39,12 +40,13 @@ class PopulationRisk(Risk, abc.ABC):
 def is_linear(environment: Environment, model: Model, loss: Loss) -> bool:
     """Whether a fit's risk follows from its mean squared error, with no evaluation inputs."""
     is_steady = not (environment.has_shift or environment.has_uneven_noise)
-    return type(environment.model) is type(model) is Linear and (is_steady or _is_squared(loss))
+    is_alike = type(environment.model) is type(model) and type(model) in (Linear, LinearMap)
+    return is_alike and (is_steady or _is_squared(loss))
 
 
 def is_exact(environment: Environment, model: Model, loss: Loss) -> bool:
-    """Whether excess risk has a closed form."""
-    return is_linear(environment, model, loss) and _is_squared(loss)
+    """Whether excess risk has a closed form, in the coefficients of one output."""
+    return is_linear(environment, model, loss) and _is_squared(loss) and not model.output_shape
 
 
 def population_risk(
@@ -73,17 +75,23 @@ def population_risk(
 class LinearRisk(PopulationRisk):
     """A function of the errors' variance (θ - β)ᵀΣ(θ - β), and for squared loss that itself.
 
-    Here Σ_jk = correlation^|j - k|, and a statistic is θ - β.
+    Here Σ_jk = correlation^|j - k|, and a statistic is θ - β. Several outputs have their mean.
     """
 
     def reference(self, now: Round) -> jax.Array:
         return jnp.asarray(now.truth)
 
     def statistics(self, base: jax.Array, offsets: jax.Array, reference: jax.Array) -> jax.Array:
-        return spread(base - reference, offsets.shape[1]) + offsets
+        return spread(base.ravel() - reference, offsets.shape[1]) + offsets
 
     def excess(self, statistics: jax.Array, reference: jax.Array) -> jax.Array:
-        variance = self._variance(statistics)
+        if not self.model.output_shape:
+            return self._cost(statistics, reference)
+        by_output = statistics.reshape(self.environment.features, -1)
+        return self._cost(by_output, reference).reshape(-1, statistics.shape[1]).mean(0)
+
+    def _cost(self, errors: jax.Array, reference: Any) -> jax.Array:
+        variance = self._variance(errors)
         if self.table is None:
             return variance
         costs = self.table.cost(self.loss, safe_sqrt(materialised(variance)))
@@ -121,10 +129,10 @@ class ShiftedRisk(LinearRisk):
     def statistics(self, base: jax.Array, offsets: jax.Array, reference: Any) -> jax.Array:
         return super().statistics(base, offsets, reference[0])
 
-    def excess(self, statistics: jax.Array, reference: Any) -> jax.Array:
+    def _cost(self, errors: jax.Array, reference: Any) -> jax.Array:
         mean, scale = (reference[1].get(name) for name in ("input_mean", "input_scale"))
-        variance = self._variance(statistics if scale is None else statistics * scale[:, None])
-        return variance if mean is None else variance + dot_first(statistics, mean[:, None]) ** 2
+        variance = self._variance(errors if scale is None else errors * scale[:, None])
+        return variance if mean is None else variance + dot_first(errors, mean[:, None]) ** 2
 
 
 class Sample(NamedTuple):

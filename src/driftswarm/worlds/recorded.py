@@ -11,6 +11,8 @@ from driftswarm.core.component import Count, PyTree, count
 from driftswarm.core.validation import Checker
 from driftswarm.worlds.world import Round, World
 
+_LARGEST_SOUND = 1e17  # in float32, a learner would skip a row with more
+
 
 class Recorded(World):
     """A world that plays the rows of two arrays in order, the same in every run.
@@ -41,13 +43,24 @@ class Recorded(World):
     y: Any = dataclasses.field()
     delay: int = count(0, at_least=0)
     warm_up: int = count(0, at_least=0)
+    _is_sound: bool = dataclasses.field(init=False, repr=False, metadata={"static": True})
 
     def __post_init__(self) -> None:
         for name in ("x", "y"):
             if not isinstance(given := getattr(self, name), jax.Array):
                 object.__setattr__(self, name, np.asarray(given, float))
         object.__setattr__(self, "features", self.x.shape[-1] if self.x.ndim else 1)
+        is_sound = all(
+            isinstance(each, np.ndarray) and (abs(each) < _LARGEST_SOUND).all()
+            for each in (self.x, self.y)
+        )
+        object.__setattr__(self, "_is_sound", is_sound)
         super().__post_init__()
+
+    @property
+    def tells_every_target(self) -> bool:
+        is_plain = not (self.delay or self.warm_up or self.outdated("_row", "step", "advance"))
+        return is_plain and self._is_sound
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -60,6 +73,11 @@ class Recorded(World):
         late_x, late_y = self._row(time - self.delay)
         lesson = late_x, jnp.where(time < self.delay, jnp.nan, late_y)
         return state, Round(x, jnp.where(time < self.warm_up, jnp.nan, y), lesson=lesson)
+
+    def advance(self, state: PyTree, key: jax.Array, rounds: jax.Array) -> tuple[PyTree, Round]:
+        if self.outdated("advance", "step"):
+            return super().advance(state, key, rounds)
+        return state, jax.vmap(lambda time: self._checked(self.step(state, key, time)[1]))(rounds)
 
     def check(self, checker: Checker) -> None:
         fits = self.x.ndim == 2 and self.y.ndim in (1, 2) and len(self.y) == len(self.x)

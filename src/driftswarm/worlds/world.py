@@ -126,6 +126,11 @@ class World(Component, abc.ABC):
         return ()
 
     @property
+    def tells_every_target(self) -> bool:
+        """Whether every round is known to be finite and to have no `lesson`, which is faster."""
+        return False
+
+    @property
     def drift_variance(self) -> Scalar:
         """The variance that the true parameters gain in a round, which `drift_ratio` refers to.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from driftswarm.backend.reductions import sum_last
 from driftswarm.core.component import Scalar, number
+from driftswarm.core.tracing import float_limits
 from driftswarm.predictors.convex.convex_learner import (
     ConvexLearner,
     Objective,
@@ -16,6 +17,7 @@ from driftswarm.predictors.convex.convex_learner import (
 )
 from driftswarm.predictors.rules.rule import normalise
 
+_ROUNDING_UNITS = 64
 _MOST_LEVELS = 30  # enough for the longest run
 
 
@@ -83,7 +85,10 @@ class CBCE(ConvexLearner, kind="cbce"):
         losses, gradients = losses_and_gradients(objective, memory.points)
         age, _ = _ages_and_priors(memory.round, len(losses))
         bets = memory.wealth * memory.coins / age
-        leads = (sum_last(memory.weights * losses) - losses) / self.loss_range
+        leads = sum_last(memory.weights * losses) - losses
+        # A lone bet takes all the weight, however small it is, so rounding must not make one.
+        is_real = jnp.abs(leads) > _ROUNDING_UNITS * float_limits().eps * jnp.abs(losses)
+        leads = jnp.where(is_real, leads / self.loss_range, 0)
         leads = jnp.clip(leads, jnp.where(bets > 0, -1, 0), 1)
         rates = self.learning_rate * jax.lax.rsqrt(age)
         points = projected(memory.points - rates[None] * gradients, self.radius)

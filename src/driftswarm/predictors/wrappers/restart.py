@@ -1,16 +1,25 @@
 """A predictor that starts afresh when its losses change."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from driftswarm.backend.hints import scan_rows
+from driftswarm.backend.meshes import varying_like
+from driftswarm.backend.reductions import sum_last
 from driftswarm.backend.shortcuts import if_any
 from driftswarm.core.component import PyTree, part
+from driftswarm.core.tracing import chosen
 from driftswarm.predictors.detectors.adwin import ADWIN
 from driftswarm.predictors.detectors.detector import Detector
+from driftswarm.predictors.least_squares.erm import ERM
+from driftswarm.predictors.player import Player, played_by, player_for
 from driftswarm.predictors.task import Observation, Task
 from driftswarm.predictors.wrappers.wrapper import Wrapped, Wrapper
+from driftswarm.worlds.world import Round
+
+_MOST_BY_ROUND = 6
 
 
 class Watch(NamedTuple):
@@ -21,6 +30,52 @@ class Watch(NamedTuple):
     restarts: jax.Array
 
 
+class _Search(NamedTuple):
+    """The state after the latest `restart` in a chunk, and the fits, which are right up to it."""
+
+    state: Wrapped
+    fits: jax.Array
+    restart: jax.Array
+
+
+class _RestartPlayer(Player):
+    """Least squares takes a chunk at once, and again from each alarm with earlier rows at 0.
+
+    Rows of zeros leave empty sums empty. With many features, that beats a solve in every round.
+    """
+
+    def fits(self, state: Wrapped, rounds: Round) -> tuple[Wrapped, PyTree]:
+        restart, places = self.predictor, jnp.arange(len(rounds.y), dtype=jnp.int32)
+        is_large = self.task.centred and rounds.x.shape[1] > _MOST_BY_ROUND
+        if not (is_large and self.task.clean and type(restart.learner) is ERM):
+            return super().fits(state, rounds)
+        # Restarts have no derivative, and a loop of unknown length could not give one.
+        restart, task, state, rounds = jax.lax.stop_gradient((restart, self.task, state, rounds))
+        player, fresh = player_for(restart.learner, self.key, task), restart.detector.init()
+
+        def play_on(search: _Search) -> _Search:
+            x = jnp.where((places >= search.restart)[:, None], rounds.x, 0)
+            inner, fits = player.fits(search.state.inner, rounds._replace(x=x))
+            fits = jnp.where((places > search.restart)[:, None], fits, search.fits)
+
+            def watch(detector: PyTree, row: Any) -> tuple[PyTree, jax.Array]:
+                later, alarm = restart.watched(detector, row[1])
+                return chosen(row[0] > search.restart, later, detector), alarm
+
+            losses = task.loss(sum_last(fits * rounds.x), rounds.y)
+            own = search.state.own
+            detector, alarms = scan_rows(watch, own.detector, (places, losses))
+            first = jnp.min(jnp.where(alarms & (places > search.restart), places, len(places)))
+            again = Wrapped(own.first, Watch(fresh, own.first, own.restarts + 1))
+            done = Wrapped(inner, own._replace(detector=detector))
+            return _Search(chosen(first < len(places), again, done), fits, first)
+
+        start = varying_like(_Search(state, jnp.zeros_like(rounds.x), jnp.int32(-1)), rounds)
+        end = jax.lax.while_loop(lambda search: search.restart < len(places), play_on, start)
+        return end.state, end.fits
+
+
+@played_by(_RestartPlayer)
 class Restart(Wrapper, kind="restart"):
     """A predictor that forgets everything whenever a detector finds a change in its losses.
 
@@ -59,13 +114,25 @@ class Restart(Wrapper, kind="restart"):
     def update(self, state: Wrapped, observation: Observation) -> Wrapped:
         prediction = self.learner.predicted(state.inner, observation.model, observation.x)
         loss, watch = jax.lax.stop_gradient(observation.loss_of(prediction)), state.own
-        detector, alarm = self.detector.update(watch.detector, loss)
-        alarm |= ~jnp.isfinite(loss)
+        detector, alarm = self.watched(watch.detector, loss)
         inner, detector = if_any(
             alarm, (state.inner, detector), lambda: (watch.first, self.detector.init())
         )
         later = Watch(detector, watch.first, watch.restarts + alarm)
         return Wrapped(self.learner.learn(inner, observation), later)
+
+    def watched(self, detector: PyTree, loss: jax.Array) -> tuple[PyTree, jax.Array]:
+        """Show the detector one round's loss.
+
+        Args:
+            detector: The detector's state.
+            loss: The inner predictor's loss.
+
+        Returns:
+            The detector's next state, and whether to restart.
+        """
+        detector, alarm = self.detector.update(detector, loss)
+        return detector, alarm | ~jnp.isfinite(loss)
 
     def restarts(self, state: PyTree) -> jax.Array:
         """Count the restarts so far.

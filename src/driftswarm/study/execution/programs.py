@@ -97,7 +97,7 @@ def programs(
 
     options = options_for(platform)
     return Programs(
-        jax.jit(batched(lambda run, _: run.start(), True, None)),
+        jax.jit(batched(lambda run, _: run.start(), True, None), compiler_options=options),
         jax.jit(batched(Run.advance, True, width), compiler_options=options),
         jax.jit(finish),
     )
