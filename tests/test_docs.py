@@ -69,7 +69,9 @@ def test_the_reference_has_every_public_name_once():
     pages = "".join(page.read_text() for page in (ROOT / "docs" / "reference").glob("*.rst"))
     listed = re.findall(r"^\.\. auto\w+:: driftswarm\.(\S+)$", pages, re.MULTILINE)
     inner = [
-        f"{module}.{name}" for module in ("plot", "theory") for name in getattr(ds, module).__all__
+        f"{module}.{name}"
+        for module in ("plot", "suite", "theory")
+        for name in getattr(ds, module).__all__
     ]
     assert sorted(listed) == sorted([*ds.__all__, *inner])
 
@@ -81,7 +83,7 @@ def test_every_kind_is_listed_with_its_defaults(family):
         if cls.__module__.startswith("driftswarm"):
             (row,) = re.findall(rf"\| `{kind}` \| `{cls.__name__}` \|.*", reference)
             assert getattr(ds, cls.__name__) is cls
-            for field in dataclasses.fields(cls):
+            for field in filter(lambda field: field.init, dataclasses.fields(cls)):
                 plain = isinstance(field.default, int | float | str)
                 assert (
                     f"`{field.name}" + (f" = {json.dumps(field.default)}`" if plain else "") in row

@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import driftswarm as ds
+from driftswarm.study.execution.job import Job
 from driftswarm.study.results.identity import difference
 from tests.helpers import DATA, assert_refused, contents
 from tests.studies import LIGHT, report
@@ -108,3 +109,15 @@ def test_a_setting_that_one_version_does_not_write_has_its_default(place, is_sam
     del table[place[-1]]
     both = [{"study": json.dumps(each)} for each in (whole, lacking)]
     assert (difference(*both) is None) == (difference(*both[::-1]) is None) == is_same
+
+
+def test_static_regret_that_the_release_stored_is_against_the_first_truth():
+    usual, first = (
+        Job(ds.replace(LIGHT, {"regret": ds.StaticRegret(comparator=each)})).described
+        for each in (None, "first_truth")
+    )
+    released = {"study": usual["study"]}
+    assert difference(released, first) is None
+    assert (
+        difference(released, usual) == "regret.comparator is first_truth there, and hindsight here"
+    )

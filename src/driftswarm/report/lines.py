@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogFormatter
 
 from driftswarm.report.labels import point_in_words, spaced
 from driftswarm.report.style import colours_for, literal, tidy
@@ -85,7 +86,10 @@ def draw(
         labels[place] += ", off the scale" * bool(
             np.greater(line.get_ydata(), ax.get_ylim()[1]).all()
         )
-    ax.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    size = "small" if remarks else None
+    ax.legend(
+        lines, labels, frameon=False, fontsize=size, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
     tidy(ax, held(results))
 
 
@@ -115,6 +119,8 @@ def _scale_y(ax: Axes, values: xr.DataArray, logarithmic: bool) -> None:
     if logarithmic or (least > 0 and most >= WIDE_RANGE * least):
         ax.set_yscale("log")
         ax.set_ylim(least / 1.5, most * 1.4)
+        if least >= 1 and most < 1e4:  # plain numbers read better than powers
+            ax.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
         return
     room = 0.15 * (max(most, 0) - min(least, 0))
     if "mean_member" in values["predictor"] and room:

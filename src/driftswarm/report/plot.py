@@ -37,7 +37,7 @@ from driftswarm.report.scaling import scaling
 from driftswarm.report.stream_figures import advantage, coefficients, loss
 from driftswarm.report.style import COLOURS, axes_for, literal, tidy
 from driftswarm.study.results.comparison import estimate
-from driftswarm.study.results.dataset import has_mean, steps_of, sweep_axes
+from driftswarm.study.results.dataset import followers, has_mean, steps_of, sweep_axes
 
 __all__ = [
     "advantage",
@@ -146,7 +146,7 @@ def sweep(results: xr.Dataset, axis: str | None = None, ax: Axes | None = None) 
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
     steps = steps_of(line)
     what = f"regret after round {steps[0]:,}" if len(steps) == 1 else "final regret"
-    ax.set(xlabel=_heading(axis), ylabel=f"{line.attrs['statistic'].title()} {what}")
+    ax.set(xlabel=_heading(results, axis), ylabel=f"{line.attrs['statistic'].title()} {what}")
     return ax
 
 
@@ -208,7 +208,7 @@ def heatmap(
         ticks = range(0, plane.sizes[path], -(-plane.sizes[path] // _MOST_TICKS))
         labels = [literal(value_name(value, 3)) for value in plane[path].values[ticks].tolist()]
         side.set_ticks(ticks, labels)
-        side.set_label_text(_heading(path))
+        side.set_label_text(_heading(results, path))
     for (row, column), value in np.ndenumerate(values) if max(values.shape) <= _MOST_TICKS else ():
         finite = np.isfinite(value)
         colour = "white" if finite and float(np.asarray(image.norm(value))) > 0.45 else "black"
@@ -318,12 +318,14 @@ def controller(results: xr.Dataset, ax: Axes | None = None) -> Axes:
         ax.plot(mean["time"], mean, color=colour, linewidth=1.6, label=label)
         ax.fill_between(mean["time"], low.clip(min=0), high, color=colour, alpha=0.2, linewidth=0)
     if along:
-        title = textwrap.fill(_heading(along[0]), 16)
+        title = textwrap.fill(_heading(results, along[0]), 16)
         ax.legend(title=title, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     ax.set(xlabel="Round", ylabel="Mean variance of a mutant's step, μσ²", ylim=(0, None))
     tidy(ax, held(lines))
     return ax
 
 
-def _heading(path: str) -> str:
-    return literal(capitalised(in_words(path)))
+def _heading(results: xr.Dataset, axis: str) -> str:
+    others = [in_words(path) for path in followers(results) if results[path].dims == (axis,)]
+    moving = f" (with {' and '.join(others)})" if others else ""
+    return literal(capitalised(in_words(axis)) + moving)

@@ -10,6 +10,8 @@ from driftswarm.report.style import axes_for
 from driftswarm.study.results.comparison import estimate
 from driftswarm.study.results.exponents import exponent, sizes_along
 
+_SHOWN = 100  # the factor of time that is drawn
+
 
 def scaling(
     results: xr.Dataset, against: str = "time", axis: str | None = None, ax: Axes | None = None
@@ -22,7 +24,7 @@ def scaling(
     Args:
         results: What `run` returned, or a selection from it.
         against: "time"; or, along an axis of the sweep, "steps", "path_length" or "changes".
-        axis: That axis. By default it is the first along which the quantity moves.
+        axis: That axis. By default it is the one that `exponent` takes.
         ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
 
     Returns:
@@ -44,6 +46,7 @@ def scaling(
         line = at_featured(results)
         fit = exponent(line, against, axis)
         line = line.isel(log_time=line["regret_by_log_time"].notnull().any("predictor").values)
+        line = line.sel(log_time=slice(line["log_time"].values.max(initial=0) / _SHOWN, None))
         x, band = line["log_time"].values, Band.of(line, "regret_by_log_time")
         is_fitted, plain = 10 * x >= x.max(initial=0), band.value
     else:

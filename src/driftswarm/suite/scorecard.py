@@ -187,7 +187,8 @@ class Scorecard:
             ]
             where = f", most in {_listed(lost[:3])}" if lost else ""
             yield f"{name} clearly loses in {len(lost)} of {rows['applies'].sum()} worlds{where}."
-            if edges := rows.index[rows["chosen"].str.contains("(edge)", regex=False)].tolist():
+            edges = rows.index[rows["chosen"].str.contains("(edge)", regex=False)].tolist()
+            if edges and own["yours"]:
                 where = _listed(sorted(edges))
                 yield f"A setting of {name} lies on the edge of its grid in {where}."
 

@@ -53,7 +53,8 @@ class Job:
         ]
         """As they would be played if every choice were the first."""
         subgrids = (each for engine in (self.engine, *self.trials) for each in engine.subgrids)
-        self.described = describe(study, [each.code.digest for each in subgrids if each.code])
+        digests = [each.code.digest for each in subgrids if each.code]
+        self.described = describe(study, grid.points, digests)
 
     def runs_wanted(self, outcome: Outcome | None) -> int:
         """How many runs to have next. The study is finished once `outcome` has that many."""

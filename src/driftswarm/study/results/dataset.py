@@ -27,7 +27,6 @@ from driftswarm.study.results.outcome import Outcome, Pooled
 from driftswarm.study.study import Study
 from driftswarm.study.sweep import Grid, read_axes
 from driftswarm.worlds.controls import CONTROLS
-from driftswarm.worlds.regret import FIRST_TRUTH, StaticRegret
 
 VARIABLES = {
     "hindsight": "whether the predictor uses hindsight at this grid point",
@@ -98,8 +97,7 @@ def assemble(
             variables[name] = variable(values, *("score", "predictor")[: values.ndim - 2], "run")
 
     has_mean = all(point.has_mean_regret for point in grid.points)
-    comparators = {_comparator(point) for point in grid.points}
-    fits_time = has_mean and "hindsight" not in comparators
+    fits_time = has_mean and "hindsight" not in attrs.get("comparator", "")
     for name, (values, *dims) in _by_log_time(marked, times["log_time"], grid, fits_time).items():
         variables[name] = variable(values, "predictor", *dims)
     if not has_mean:
@@ -134,7 +132,6 @@ def assemble(
         **attrs,
         "dtype": study.dtype,
         "statistic": "mean" if has_mean else "median",
-        **({"comparator": " or ".join(sorted(comparators))} if any(comparators) else {}),
         **{f"{name}_version": version for name, version in versions().items()},
     }
     return xr.Dataset(variables, coords, described).sel(predictor=list(entries))
@@ -158,15 +155,6 @@ def _by_log_time(
     reach = critical_value(marked.runs) * error
     fit = {"": slope, "_se": error, "_low": slope - reach, "_high": slope + reach}
     return found | {f"regret_exponent{end}": (each,) for end, each in fit.items() if fits_time}
-
-
-def _comparator(point: Simulation) -> str:
-    """What static regret is measured against."""
-    if not isinstance(regret := point.regret, StaticRegret):
-        return ""
-    if regret.is_hindsight(point.environment, point.model, point.loss):
-        return "hindsight"
-    return FIRST_TRUTH if regret.comparator in (None, FIRST_TRUTH) else "given"
 
 
 def _is_yours(simulation: Simulation, name: str) -> bool:

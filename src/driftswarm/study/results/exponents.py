@@ -25,7 +25,8 @@ def exponent(results: xr.Dataset, against: str = "time", axis: str | None = None
         against: "time" fits the rounds from a tenth of each run to its end. "steps", "path_length"
             and "changes" fit final regret along an axis of the sweep, against the run's length, or
             the mean of its path length or number of changes. Points where that is 0 are left out.
-        axis: That axis. By default it is the first along which the quantity moves.
+        axis: That axis. By default it is the first along which the quantity moves, and if
+            possible the length of the runs does not.
 
     Returns:
         A dataset of the `exponent`, its `standard_error`, and the `low` and `high` ends of its
@@ -74,6 +75,8 @@ def sizes_along(results: xr.Dataset, against: str, axis: str | None) -> tuple[xr
         for name in sweep_axes(results)
         if name in means.dims and (means.max(name) > 1.01 * means.min(name)).any()
     ]
+    # Longer runs have longer paths too, but that is seldom what is meant.
+    moving.sort(key=lambda name: "steps" in results.coords and name in results["steps"].dims)
     if not moving:
         raise StudyError(f"{against} moves along no axis. Sweep it, or a setting of the drift.")
     if axis not in (None, *moving):

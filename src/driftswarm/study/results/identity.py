@@ -13,6 +13,7 @@ from driftswarm.core.paths import get_path
 from driftswarm.core.tables import with_defaults
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.study.study import Study
+from driftswarm.worlds.regret import FIRST_TRUTH, StaticRegret
 
 FORMAT_VERSION = 1
 _AMOUNT = ("runs", "standard_error", "reference")  # how much is done and shown, not which study
@@ -23,12 +24,23 @@ def versions() -> dict[str, str]:
     return {each.__name__: each.__version__ for each in (driftswarm, jax, jaxlib)}
 
 
-def describe(study: Study, code: Sequence[str]) -> dict[str, str]:
-    """The resolved `study` as JSON; and one digest for those of any `code` of the user's own."""
+def describe(study: Study, points: Sequence[Simulation], code: Sequence[str]) -> dict[str, str]:
+    """The resolved `study` as JSON, what any static regret is against, and a digest of `code`."""
     described = {"study": json.dumps(study.to_table(), default=str)}
+    if any(comparators := {_comparator(point) for point in points}):
+        described["comparator"] = " or ".join(sorted(comparators))
     if code:
         described["code"] = hashlib.sha256("".join(code).encode()).hexdigest()
     return described
+
+
+def _comparator(point: Simulation) -> str:
+    """What static regret is measured against."""
+    if not isinstance(regret := point.regret, StaticRegret):
+        return ""
+    if regret.is_hindsight(point.environment, point.model, point.loss):
+        return "hindsight"
+    return FIRST_TRUTH if regret.comparator in (None, FIRST_TRUTH) else "given"
 
 
 def identity(described: dict[str, Any]) -> str:
@@ -53,6 +65,8 @@ def difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
 def _values(described: dict[str, Any]) -> dict[str, Any]:
     """Versions differ in the settings that they have and write, so defaults are filled in anew."""
     table = with_defaults(Simulation, with_defaults(Study, json.loads(described["study"])))
+    if table["regret"].get("kind") == "static":  # version 0.1 never compared with hindsight
+        table["regret"].setdefault("comparator", described.get("comparator", FIRST_TRUTH))
     for axes in table.keys() & {"sweep", "choose"}:
         table[axes] = {
             path: [_on_axis(table, path, value) for value in values]
