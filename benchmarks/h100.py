@@ -77,7 +77,7 @@ CASES = {
     "built-in": Case(
         Workload(features=4, mutants=64, steps=1000, rule="auto", runs=RUNS), (57.7, 1.1, 1620)
     ),
-    "workload in ds.run": Case(Workload(runs=RUNS), (8.86, 0.032, 146)),
+    "workload in ds.run": Case(Workload(runs=RUNS), (9.06, 0.032, 148)),
 }
 
 

@@ -50,7 +50,10 @@ def test_the_summary_and_the_verdict_say_what_was_chosen(results):
     notes = [row[-1] for row in sections(results)[-1].rows]
     assert notes == ["learning_rate = 0.2", "learning_rate = 0.004 (edge)"]
     sentences = verdict(results)
-    assert "By mean rank over the grid, the tuned predictors rank: a, b." in sentences
+    assert (
+        "By mean rank over the grid, the predictors, with their chosen settings, rank: a, b."
+        in sentences
+    )
     assert f"The chosen {B} lies on the edge of its grid at 2 of 2 grid points." in sentences
 
 
@@ -136,6 +139,21 @@ def test_a_recording_is_chosen_on_rows_that_are_not_scored():
     assert (found["chosen"].item(), found["final_regret"].item()) == (0, 30 * 25)
 
 
+def test_a_choice_never_rests_on_a_target_that_is_still_delayed():
+    world = ds.Recorded(x=np.ones((50, 1)), y=np.ones(50), warm_up=20, delay=6)
+    study = ds.Study(simulation=ds.Simulation(environment=world), choose={"learner.ridge": [1, 2]})
+    assert job.Job(study).trials[0].grid.steps == [14, 14]
+
+
+def test_a_range_of_sizes_is_rounded():
+    sizes = {"start": 5, "stop": 200, "points": 3, "spacing": "log"}
+    assert list(ds.Study(choose={"swarm.size": sizes}).axes("choose")["swarm.size"]) == [5, 32, 200]
+
+
+def test_one_predictor_has_a_summary_of_its_own(results):
+    assert ds.summary(results.sel(predictor="b"))["predictor"].tolist() == ["b", "b"]
+
+
 class Mine(ds.Optax):
     pass
 
@@ -162,6 +180,8 @@ def test_a_file_gives_the_same_study(tmp_path):
         ({"choose": {"baselines.a.rate": [1]}}, "baselines.a.rate"),
         ({"choose": {A: [1, -1]}}, "In choose, .*out of range"),
         ({"choose": {A: []}}, 'choose."baselines.a.learning_rate"'),
+        ({"choose": {"a.learning_rate": [1]}}, f"Did you mean {A}"),
+        ({"choose": {"trial_runs": 5}}, "top of the file"),
         ({"sweep": {A: [1]}}, "is swept too"),
         ({"choose": {A: range(6000)}}, "past the limit"),
         ({"choose": {}, "trial_runs": 5}, "nothing to choose"),

@@ -108,6 +108,11 @@ def test_a_rotation_keeps_its_angle_after_a_billion_rounds():
         ({"environment.model": "softmax", "model": "softmax", "loss": "log"}, "cross_entropy"),
         ({"loss": "cross_entropy"}, 'not for labels of 0 or 1. Use "log"'),
         ({"scores.accuracy": {}}, "needs labels"),
+        ({"environment": ds.Recorded(x=[[1]], y=[-1]), "scores.accuracy": {}}, "0 or 1"),
+        (
+            {"environment": ds.Recorded(x=[[1]], y=[2]), "model": "logistic", "loss": "log"},
+            "0 or 1",
+        ),
         ({"regret": "interval", "loss": "huber"}, "unclipped squared loss"),
     ],
 )

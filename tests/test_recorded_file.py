@@ -50,6 +50,19 @@ def test_other_data_is_another_study(table, tmp_path):
         ds.load_study(tmp_path / "whole.toml")
 
 
+def test_a_column_that_gives_the_target_away_is_noted_and_classes_are_one_hot(table, tmp_path):
+    file = tmp_path / "classes.csv"
+    table[["x", "y"]].assign(kind=np.arange(40) ** 2 % 3 * 2).to_csv(file, index=False)
+    with pytest.warns(UserWarning, match="suspiciously exact"):
+        ds.RecordedFile(file=file, target="y")
+    assert ds.RecordedFile(file=file, target="kind", classes=3).y[:2].tolist() == [
+        [1, 0, 0],
+        [0, 0, 1],
+    ]
+    with pytest.raises(ds.StudyError, match="does not fit the target 2"):
+        ds.RecordedFile(file=file, target="kind", classes=2)
+
+
 @pytest.mark.filterwarnings("ignore:data.csv")
 @pytest.mark.extended
 def test_it_conforms(table, tmp_path):

@@ -11,6 +11,7 @@ import driftswarm as ds
 from driftswarm.core.means import JointMean
 from driftswarm.report.files import render
 from driftswarm.study.execution.times import Times
+from driftswarm.study.results.estimates import growth_exponent
 
 pytestmark = pytest.mark.usefixtures("one_device")
 RATE, SCALE = "environment.drift.rate", "environment.drift.scale"
@@ -62,7 +63,7 @@ def test_its_report_names_both_paths_and_draws_the_slopes(results):
     assert r"Size of jumps & 0.1 & 0.2 \\" in files["summary.tex"].decode()
     ax = ds.plot.scaling(results, "path_length", ax=Figure().add_subplot())
     (_, fitted), slope = ax.lines, ds.exponent(results, "path_length")["exponent"].item()
-    assert f"slope {slope:.2f} ± " in ax.get_legend().texts[0].get_text()
+    assert f"base: {slope:.2f} ± " in ax.get_legend().texts[0].get_text()
     assert np.polyfit(*np.log(fitted.get_data()), 1)[0] == pytest.approx(slope)
     assert np.isfinite(ds.plot.regret(results, Figure().add_subplot()).lines[0].get_ydata()).all()
 
@@ -72,13 +73,23 @@ def test_exponents_cover_their_true_values():
     """Standing still under a random walk costs t in round t, and the square of a jump's size."""
     study = ds.Study(simulation=IDLE, steps=100, runs=200, sweep={RATE: [0.0, 0.05, 0.2, 1.0]})
     times = np.array([10, 16, 25, 40, 63, 100])
-    truths = {"time": np.polyfit(np.log(times), np.log(times * (times + 1)), 1)[0], "changes": 1}
+    middles, gains = np.sqrt(times[1:] * times[:-1]), times[1:] + times[:-1] + 1
+    truths = {"time": 1 + np.polyfit(*np.log([middles, gains]), 1)[0], "changes": 1}
     studies = [ds.run(ds.replace(study, {"seed": seed})) for seed in range(100)]
     for against, truth in truths.items():
         fits = xr.concat([ds.exponent(each, against) for each in studies], "study")
         fits = fits.sel({RATE: 1.0}) if against == "time" else fits
         assert 0.87 < ((fits["low"] < truth) & (truth < fits["high"])).mean() < 1
         assert fits["exponent"].std() / fits["standard_error"].mean() == pytest.approx(1, abs=0.22)
+
+
+@pytest.mark.parametrize("steps", [1000, 1001, 3000])
+@pytest.mark.parametrize(("law", "power"), [(np.log, 0), (np.sqrt, 0.5), (np.positive, 1)])
+def test_the_cost_of_the_first_rounds_leaves_the_exponent_alone(steps, law, power):
+    times = Times(frozenset([steps, 5000])).logarithmic
+    means = np.where(times <= steps, 1e3 + law(times), np.nan)
+    found, _ = growth_exponent(times, steps, means, np.zeros((len(times),) * 2))
+    assert found == pytest.approx(power, abs=0.01)
 
 
 @given(st.sets(st.integers(1, 3000), min_size=1, max_size=4))
@@ -117,3 +128,6 @@ def test_bad_axes_are_refused(changes, message):
 def test_an_exponent_needs_an_axis_that_moves_its_quantity(results):
     with pytest.raises(ds.StudyError, match="moves along no axis"):
         ds.exponent(results.isel(steps=0), "changes")
+    by_luck = results["changes"].copy(data=[[8, 9, 10, 11, 12, 13], [9, 10, 11, 12, 13, 14]])
+    with pytest.raises(ds.StudyError, match="moves along no axis"):
+        ds.exponent(results.assign(changes=by_luck), "changes")

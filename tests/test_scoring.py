@@ -20,12 +20,13 @@ UNEVEN = {
     "environment.outlier_rate": 0.3,
     "environment.outlier_scale": 4,
 }
+LOUD = ds.ScheduledDrift(change_points=[10], path=[[0.0], [1.0]])
 NETWORK = {"kind": "mlp", "outputs": 3, "width": 3}
 OTHERS = {
     "correlated shift": SHIFT | {"environment.correlation": 0.7},
     "shift, huber": SHIFT | {"loss": "huber"},
     "shift, network": SHIFT | {"model": "mlp", "environment.model": "mlp"},
-    "uneven noise, absolute": UNEVEN | {"loss": "absolute", "environment.noise": 1},
+    "uneven noise, absolute": UNEVEN | {"loss": "absolute", "environment.noise_drift": LOUD},
     "outputs, huber": WORLDS["several_outputs"] | {"loss": "huber"},
     "outputs, uneven": WORLDS["several_outputs"] | UNEVEN | {"loss": "huber", "model": NETWORK},
     "classes, brier": WORLDS["classes"] | {"loss": "squared"},

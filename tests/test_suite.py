@@ -102,7 +102,7 @@ class Flat(ds.Learner):
 def test_a_predictor_sits_out_what_it_is_not_made_for():
     assert not refusal("jumps", Flat(), traces=True)
     assert refusal("network", Flat(), traces=True).startswith("it raised TypeError")
-    assert "must give 4 numbers" in refusal("classes", Last(), traces=True)
+    assert "must give 5 numbers" in refusal("classes", Last(), traces=True)
     assert "fits only the linear model" in refusal("logistic", ds.Kalman())
 
 
@@ -147,7 +147,7 @@ def test_the_command_tunes_pairs_and_resumes(tmp_path, computed):
 
     printed = command(8)
     assert "twin clearly loses in 0 of 1 worlds" in printed
-    assert "kalman does not apply to logistic" in printed
+    assert "erm and kalman do not apply to logistic" in printed
     table = pd.read_csv(out / "scorecard.csv", index_col="predictor").loc[["twin", "sgd"]]
     assert table["relative"].tolist() == pytest.approx([1, 1], abs=1e-5)
     assert table["chosen"].nunique() == 1

@@ -89,7 +89,8 @@ def test_a_tiled_grid_equals_its_points_run_alone(monkeypatch):
         alone = ds.run(ds.replace(PLAIN, point))
         xr.testing.assert_allclose(results.sel(point, drop=True), alone, rtol=1e-3)
 
-    ax = ds.plot.heatmap(results, "other", [STEP, NOISE], ax=Figure().add_subplot())
+    slow = results.sel({RATE: [0.2]})
+    ax = ds.plot.heatmap(slow, "other", [STEP, NOISE], ax=Figure().add_subplot())
     expected = results["regret"].sel({"predictor": "other", RATE: 0.2})[..., -1]
     np.testing.assert_allclose(ax.images[0].get_array(), expected)
     assert (ax.get_xlabel(), ax.get_title("left")) == (

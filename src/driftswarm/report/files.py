@@ -47,12 +47,13 @@ def charts(described: Mapping[str, Any]) -> list[Chart]:
     study = json.loads(described["study"])
     leaders = {path: group[0] for group in study.get("together", ()) for path in group}
     axes = list(dict.fromkeys(leaders.get(path, path) for path in study["sweep"]))
-    quantities = ["time"] + ["steps"] * ("steps" in study["sweep"])
+    quantities = ["time"] * ("hindsight" not in described.get("comparator", ""))
+    quantities += ["steps"] * ("steps" in study["sweep"])
     quantities += ["path_length"] * any(p.startswith("environment.drift.") for p in study["sweep"])
     scalings = (
         Chart(
             f"scaling-{name}",
-            f"Regret against {in_words(name)}, on log axes, with the fitted slopes.{_BANDS}",
+            f"Regret against {in_words(name)}, on log axes, with fitted exponents.{_BANDS}",
             functools.partial(_scaling, against=name),
         )
         for name in quantities

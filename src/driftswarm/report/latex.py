@@ -10,7 +10,7 @@ import xarray as xr
 from driftswarm.report.labels import capitalised, in_words, spaced, value_name
 from driftswarm.report.wording import with_interval
 from driftswarm.study.results.comparison import estimate
-from driftswarm.study.results.dataset import followers, has_mean, sweep_axes
+from driftswarm.study.results.dataset import followers, has_mean, sweep_axes, with_predictors
 
 _MOST_COLUMNS = 4
 _ENDS = ("value", "low", "high")
@@ -49,8 +49,7 @@ def latex(results: xr.Dataset) -> str:
         \bottomrule
         \end{tabular}
     """
-    if "predictor" not in results.dims:
-        results = results[["final_regret", "hindsight", "diverged"]].expand_dims("predictor")
+    results = with_predictors(results)
     found, axes = estimate(results, results["final_regret"]), sweep_axes(results)
     columns, paths = [], [*axes, *followers(results)]
     for place in np.ndindex(*(results.sizes[axis] for axis in axes)):

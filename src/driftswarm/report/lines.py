@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter
 
 from driftswarm.report.labels import point_in_words, spaced
-from driftswarm.report.style import colours_for, literal, tidy
+from driftswarm.report.style import colours_for, literal, plain_ticks, tidy
 from driftswarm.report.verdict import featured_point
+from driftswarm.study.results.dataset import with_predictors
 from driftswarm.study.results.estimates import critical_value
 
 WIDE_RANGE = 20  # values that span more than this factor get a logarithmic axis
@@ -35,11 +35,7 @@ class Band(NamedTuple):
 
 def at_featured(results: xr.Dataset, but: Sequence[str] = ()) -> xr.Dataset:
     """The point that the verdict quotes, on every axis `but` some."""
-    if "predictor" not in results.dims:
-        own = ("regret", "final_regret", "excess_by_age", "change_gap", "diverged", "hindsight")
-        shared = [name for name in results.data_vars if not str(name).startswith(own)]
-        alone = results.drop_vars(shared).expand_dims("predictor")
-        results = alone.assign(results[shared].reset_coords(drop=True))
+    results = with_predictors(results)
     return results.isel({axis: n for axis, n in featured_point(results).items() if axis not in but})
 
 
@@ -119,8 +115,7 @@ def _scale_y(ax: Axes, values: xr.DataArray, logarithmic: bool) -> None:
     if logarithmic or (least > 0 and most >= WIDE_RANGE * least):
         ax.set_yscale("log")
         ax.set_ylim(least / 1.5, most * 1.4)
-        if least >= 1 and most < 1e4:  # plain numbers read better than powers
-            ax.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
+        plain_ticks(ax.yaxis)
         return
     room = 0.15 * (max(most, 0) - min(least, 0))
     if "mean_member" in values["predictor"] and room:

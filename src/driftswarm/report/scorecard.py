@@ -14,20 +14,21 @@ from driftswarm.report.labels import capitalised, spaced
 from driftswarm.report.latex import cell, escaped, tabular
 from driftswarm.report.style import axes_for, literal
 
-_SIZE, _DARKEST = (8.4, 6.8), 4.0
-_MOST_COLUMNS = 5
+_DARKEST, _MANY = 4.0, 9
+_MOST_COLUMNS = 6
 
 
 def draw(results: xr.Dataset, ax: Axes | None) -> Axes:
     """A cell for each world and predictor."""
-    values, ax = results["relative"].values, axes_for(ax, _SIZE)
+    values, ax = results["relative"].values, axes_for(ax, _size(results))
     norm = colors.LogNorm(1, _DARKEST)
     image = ax.imshow(
         np.ma.masked_invalid(values.clip(1, 2 * _DARKEST)), "Blues", norm, aspect="auto"
     )
+    size = "x-small" if values.shape[1] > _MANY else "medium"
     for (row, column), value in np.ndenumerate(values):
         text = "–" if np.isnan(value) else "∞" if np.isinf(value) else _short(value)
-        style = {"color": "white" if value > 2.3 else "black", "fontsize": "x-small"}
+        style = {"color": "white" if value > 2.3 else "black", "fontsize": size}
         weight = "bold" if results["rank"].values[row, column] == 1 else "normal"
         ax.text(column, row, text, style, ha="center", va="center", fontweight=weight)
     names = [literal(spaced(name)) for name in results["predictor"].values]
@@ -41,6 +42,11 @@ def draw(results: xr.Dataset, ax: Axes | None) -> Axes:
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
     return ax
+
+
+def _size(results: xr.Dataset) -> tuple[float, float]:
+    width, height = 3 + 0.7 * results.sizes["predictor"], 1.4 + 0.3 * results.sizes["world"]
+    return min(max(width, 5), 8.4), max(height, 3)
 
 
 def _short(value: float) -> str:
@@ -71,7 +77,7 @@ def render(
 ) -> dict[str, bytes]:
     """Each file's name and content."""
     files = {"scorecard.csv": as_csv(table), "scorecard.tex": f"{as_latex(results)}\n".encode()}
-    figure = Figure(figsize=_SIZE, layout="constrained")
+    figure = Figure(figsize=_size(results), layout="constrained")
     draw(results, figure.add_subplot())
     caption = "Regret over the best in each world. A dash means that the predictor does not apply."
     figures = [(caption, save_figure(figure, "scorecard", files))]

@@ -4,6 +4,8 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, NullFormatter
 
 FIGURE_SIZE = (7.2, 4.2)
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -35,3 +37,12 @@ def tidy(ax: Axes, title: str = "") -> None:
 def literal(text: str) -> str:
     """Matplotlib would read text between dollar signs as mathematics."""
     return text.replace("$", r"\$")
+
+
+def plain_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis with plain numbers, which read better than powers, if they can."""
+    low, high = axis.get_view_interval()
+    if low >= 1e-3 and high <= 1e6:
+        steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
+        axis.set(major_locator=LogLocator(subs=steps), minor_formatter=NullFormatter())
+        axis.set_major_formatter("{x:,g}")

@@ -69,9 +69,9 @@ def _ranking(results: xr.Dataset, means: xr.DataArray, comparisons: int) -> Iter
         return
     order = ranks.mean().sort_values(kind="stable").index.tolist()
     how = "By mean rank over the grid" if len(ranks) > 1 else "From least regret to most"
-    tuned = "tuned " if "chosen" in results else ""
+    tuned = ", with their chosen settings," if "chosen" in results else ""
     listed = ", ".join(name + " (yours)" * (name in yours) for name in order)
-    yield f"{how}, the {tuned}predictors rank: {listed}."
+    yield f"{how}, the predictors{tuned} rank: {listed}."
     for name in (name for name in order if name in yours):
         span = " to ".join(f"{rank:.0f}" for rank in sorted({ranks[name].min(), ranks[name].max()}))
         rival, gap = next(other for other in order if other != name), ""

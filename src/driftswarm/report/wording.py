@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from driftswarm.report.labels import point_name
-from driftswarm.study.results.comparison import summary
+from driftswarm.study.results.comparison import CHOSEN, summary
 from driftswarm.study.results.control_variates import uses_controls
 from driftswarm.study.results.dataset import followers, has_mean, reference_of, steps_of, sweep_axes
 
@@ -25,7 +25,6 @@ _COMPARATORS = {
     "first_truth": "the first round's truth",
     "given": "the given comparator",
 }
-_CHOSEN = ("chosen_label", "chosen_at_edge")
 
 
 class Section(NamedTuple):
@@ -114,7 +113,8 @@ def chosen_settings(point: xr.Dataset, name: str) -> str:
     for owner in ["learner"] if name == "base" else owners.get(role.item(), []):
         for path in point.indexes.get("setting", ()):
             if f"{path}.".startswith(f"{owner}."):
-                label, edge = (point[n].sel(setting=path).item() for n in _CHOSEN)
+                number, label, edge = (point[n].sel(setting=path).item() for n in CHOSEN)
+                label = label if math.isnan(number) or number.is_integer() else f"{number:.4g}"
                 setting = f"{path.removeprefix(f'{owner}.')} = " if path != owner else ""
                 found.append(f"{setting}{label}{' (edge)' * edge}")
     return ", ".join(found)

@@ -34,7 +34,7 @@ from driftswarm.predictors.task import Task
 from driftswarm.worlds.environment import Environment
 from driftswarm.worlds.population import is_linear
 from driftswarm.worlds.regret import DynamicRegret, IntervalRegret, Regret, StaticRegret
-from driftswarm.worlds.scores import Score
+from driftswarm.worlds.scores import Score, require_labels
 from driftswarm.worlds.world import World
 
 MOST_PREDICTORS = 64
@@ -194,7 +194,7 @@ class Simulation(Component):
         given, wanted = (
             f"{s[0]} numbers" if s else "one" for s in (self.model.output_shape, outputs)
         )
-        problem = f"predicts {given}, where a target has {wanted}. Give it the environment's shape."
+        problem = f"predicts {given}, where a target has {wanted}. Give both as many."
         checker.require(self.model.output_shape == outputs, "model.kind", self.model.kind, problem)
         check_outputs(checker, self.loss, outputs)
         for path, model in models.items():
@@ -205,6 +205,8 @@ class Simulation(Component):
                 f"needs probabilities, which {path} does not give. Make {path} "
                 f"{'softmax' if outputs else 'logistic'}, or use another loss.",
             )
+        if self.loss.needs_probabilities:
+            require_labels(checker, "loss.kind", self.loss.kind, self.environment)
         problem = "has no population risk, so it works only in an Ensemble. Subclass Loss."
         has_risk = self.loss.elementwise or isinstance(self.loss, CrossEntropy)
         checker.require(has_risk, "loss", self.loss, problem)

@@ -11,12 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from driftswarm.core.component import choice, static
+from driftswarm.core.component import choice, count, static
 from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.means import Floats
 from driftswarm.core.validation import Checker, check_field
+from driftswarm.models.model import MOST_OUTPUTS
 from driftswarm.worlds.recorded import Recorded
 
+_SAMPLE = 10_000
 _OF_READING = ("target", "columns", "time", "day_first", "missing", "decimal", "encoding")
 
 
@@ -32,6 +34,7 @@ class RecordedFile(Recorded, kind="stream"):
             folder.
         target: The column to predict.
         columns: The columns to predict from. By default, all numeric ones.
+        classes: If the target holds the number of a class, from 0, how many classes there are.
         intercept: Whether a first feature of 1 is put before them.
         time: The column or columns of the time, or "none" to keep the file's order. By default
             they are found. No two rows may share a time.
@@ -64,6 +67,7 @@ class RecordedFile(Recorded, kind="stream"):
     file: Any = static(dataclasses.MISSING)
     target: Any = static(dataclasses.MISSING)
     columns: Any = static()
+    classes: int | None = count(None, at_least=2, at_most=MOST_OUTPUTS)
     intercept: bool = choice(True, False)
     time: Any = static()
     day_first: bool | None = choice(None, True, False)
@@ -76,7 +80,7 @@ class RecordedFile(Recorded, kind="stream"):
         checker = Checker("environment")
         is_path = isinstance(self.file, str | os.PathLike)
         checker.require(is_path, "file", self.file, "has the wrong type. Use a path.")
-        for name in ("intercept", "day_first", "decimal"):
+        for name in ("classes", "intercept", "day_first", "decimal"):
             check_field(checker, name, getattr(self, name), self.specs()[name])
         for name in ("target", "encoding"):
             value = getattr(self, name)
@@ -90,11 +94,33 @@ class RecordedFile(Recorded, kind="stream"):
         x, y, checksum = _read(file, status.st_size, status.st_mtime_ns, self.intercept, **choices)
         problem = f"is not that of the data in {file}, which has changed. Remove it to go on."
         checker.require(self.checksum in (None, checksum), "checksum", self.checksum, problem)
+        y = y if self.classes is None else _one_hot(checker, y, self.classes)
         vars(self).update(x=x, y=y, file=str(file), checksum=checksum)
         super().__post_init__()
 
     def with_fields(self, changes: Mapping[str, Any]) -> Self:
         return super().with_fields({"checksum": None, **changes})
+
+
+def _one_hot(checker: Checker, y: Floats, classes: int) -> Floats:
+    rows = y[:, None] == np.arange(classes)
+    strays = y[~rows.any(1) & ~np.isnan(y)]
+    problem = f"does not fit the target {strays[:1].sum():g}. Number the classes from 0."
+    checker.require(not len(strays), "classes", classes, problem)
+    return np.where(np.isnan(y)[:, None], np.nan, rows)
+
+
+def _is_exact(x: Floats, y: Floats) -> bool:
+    """Whether one linear fit leaves next to nothing of what repeating the last target leaves."""
+    from driftswarm.streams.verdict import EXACT  # noqa: PLC0415  (pandas is slow)
+
+    whole = np.flatnonzero(np.isfinite(x).all(1) & np.isfinite(y))
+    if len(whole) < 4 * (x.shape[1] + 1):
+        return False
+    sample = whole[:: -(-len(whole) // _SAMPLE)]
+    inputs, targets = x[sample] - x[sample].mean(0), y[sample] - y[sample].mean()
+    errors = targets - inputs @ np.linalg.lstsq(inputs, targets)[0]
+    return bool(np.mean(errors**2) < EXACT * np.mean(np.diff(y[whole]) ** 2))
 
 
 def _listed(checker: Checker, name: str, value: Any) -> Any:
@@ -127,4 +153,7 @@ def _read(
         warnings.warn(f"{file.name}: {note}", stacklevel=2)
     x = np.column_stack([np.ones((len(stream.y), int(intercept))), stream.x])
     y = np.ascontiguousarray(stream.y)
+    if _is_exact(stream.x, y):
+        doubt = "The fit is suspiciously exact, so a column probably gives the target away."
+        warnings.warn(f"{file.name}: {doubt} Name the others in columns.", stacklevel=2)
     return x, y, hashlib.sha256(x.tobytes() + y.tobytes()).hexdigest()[:32]

@@ -14,7 +14,7 @@ HELPS, HURTS, CANNOT_TELL = "helps", "hurts", "cannot tell"
 _RESAMPLES = 4000
 _FEWEST_ROWS = 100
 _NEGLIGIBLE = 0.01
-_EXACT = 2e-5  # as a share of the loss of repeating the last target
+EXACT = 2e-5  # as a share of the loss of repeating the last target
 
 
 class Effect(NamedTuple):
@@ -90,7 +90,7 @@ def judge(losses: Mapping[str, Floats], without_swarms: Floats, wild: bool, seam
     found = effect(losses[swarm], losses[baseline], comparisons=len(SWARMS))
     # A quantile too, since the rows before a fit can be exact would swamp a mean.
     suspicious = any(
-        np.quantile(losses[name], 0.9) < _EXACT * means["last"]
+        np.quantile(losses[name], 0.9) < EXACT * means["last"]
         and means[name] < 0.01 * means["last"]
         for name in {"base", "forecast"} & set(means)
     )

@@ -154,6 +154,8 @@ class Contest:
             return name
         if group not in ("learner", "swarm"):
             fix = "Use a path in baselines, learner, swarm or synthesis, or sweep it."
+            if group in self.simulation.baselines:
+                fix = f"Did you mean baselines.{path}?"
             raise bad_value("choose", path, f"is not a predictor's own setting. {fix}")
         return "base" if group == "learner" else _SWARM
 
@@ -179,9 +181,10 @@ def _unscored(point: Simulation, steps: int) -> tuple[Simulation, int]:
     """A recording has no other runs, so its trials play the rows that the study does not score."""
     if not isinstance(world := point.environment, Recorded):
         return point, steps
-    if not world.warm_up:
+    # The last targets of the warm-up may not have been told by the time that scoring starts.
+    if (told := world.warm_up - world.delay) <= 0:
         raise StudyError(
             "choose needs data that is never scored, and a recording has only one run. Set "
-            "environment.warm_up to the number of first rows to choose on."
+            "environment.warm_up to the number of first rows to choose on, above any delay."
         )
-    return set_paths(point, {"environment.warm_up": 0}), world.warm_up
+    return set_paths(point, {"environment.warm_up": 0}), told

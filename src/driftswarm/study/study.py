@@ -12,7 +12,7 @@ from driftswarm.core.validation import Checker, check_used, is_default, validate
 from driftswarm.simulation.simulate import LARGEST_SEED, MOST_RUNS, MOST_STEPS
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.study.choosing import Contest
-from driftswarm.study.sweep import as_changes, leaders_of, read_axes
+from driftswarm.study.sweep import Axes, as_changes, leaders_of, read_axes
 from driftswarm.worlds.recorded import Recorded
 
 C = TypeVar("C", bound=Component)
@@ -141,16 +141,30 @@ class Study(Component):
         contest = self.contest
         return contest.grid(contest.first_picks).points
 
+    def axes(self, table: str) -> Axes:
+        """Read the grids of one of its tables, with ranges written out.
+
+        Args:
+            table: "sweep" or "choose".
+
+        Returns:
+            For each path, its values under their labels. A number is its own label.
+
+        Raises:
+            StudyError: A grid is bad.
+        """
+        return read_axes(getattr(self, table), table, self.simulation)
+
     @property
     def leaders(self) -> dict[str, str]:
         """For each swept path, the one that names its axis in the results."""
-        return leaders_of(read_axes(self.sweep), self.together)
+        return leaders_of(self.axes("sweep"), self.together)
 
     @property
     def contest(self) -> Contest:
         """The sweep and the grids to choose from, as the engine reads them."""
-        axes = as_changes(read_axes(self.sweep), self.leaders)
-        return Contest(self.simulation, self.steps, axes, read_axes(self.choose, "choose"))
+        axes = as_changes(self.axes("sweep"), self.leaders)
+        return Contest(self.simulation, self.steps, axes, self.axes("choose"))
 
     @staticmethod
     def from_table(table: Mapping[str, Any]) -> "Study":
@@ -193,7 +207,7 @@ class Study(Component):
 
     def _listed(self, name: str) -> dict[str, list[Any]]:
         table = {}
-        for path, axis in read_axes(getattr(self, name), name).items():
+        for path, axis in self.axes(name).items():
             values = [
                 value
                 if path == "steps"

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from driftswarm.core.component import Component, Count, choice, count, number
+from driftswarm.core.component import Component, Count, choice, count, number, parts_of
 from driftswarm.core.errors import StudyError, bad_value, suggest
 from driftswarm.core.paths import set_paths
 from driftswarm.core.tables import from_table
@@ -22,7 +22,7 @@ Axes: TypeAlias = dict[str, dict[Any, Any]]
 """For each path, its values under their labels. A number is its own label."""
 Changes: TypeAlias = dict[str, Any]
 _NO_AXES = (
-    *("runs", "standard_error", "seed", "dtype", "reference", "trial_runs"),
+    *("runs", "standard_error", "seed", "dtype", "reference"),
     *("synthesis", "baselines", "regret", "scores"),
 )
 
@@ -67,11 +67,11 @@ class Grid(NamedTuple):
         return Grid(shape, paths, points, list(map(int, lengths)))
 
 
-def read_axes(table: Any, name: str = "sweep") -> Axes:
+def read_axes(table: Any, name: str, simulation: Simulation) -> Axes:
     """The axes of a sweep, or the grids to choose from, as a user wrote them."""
     if not isinstance(table, Mapping):
         raise bad_value(name, table, "has the wrong type. Use a table from paths to lists.")
-    return {path: _read_axis(name, path, values) for path, values in table.items()}
+    return {path: _read_axis(name, path, values, simulation) for path, values in table.items()}
 
 
 def leaders_of(axes: Axes, together: Any) -> dict[str, str]:
@@ -114,13 +114,16 @@ def as_changes(axes: Axes, leaders: Mapping[str, str]) -> list[list[Changes]]:
     ]
 
 
-def _read_axis(name: str, path: Any, values: Any) -> dict[Any, Any]:
+def _read_axis(name: str, path: Any, values: Any, simulation: Simulation) -> dict[Any, Any]:
     key = f'{name}."{path}"'
+    if path in ("together", "trial_runs"):
+        raise bad_value(key, values, "is not a path. Its place is the top of the file.")
     if not isinstance(path, str) or path in _NO_AXES:
         raise bad_value(key, values, "cannot be an axis. Sweep one setting of the simulation.")
     if is_range(values):
         values = _range(key, values)
-        values = list(dict.fromkeys(map(round, values))) if path == "steps" else values
+        if _is_count(simulation, path):
+            values = list(dict.fromkeys(map(round, values)))
     if isinstance(values, jax.Array | np.ndarray):
         values = values.tolist()
     if not isinstance(values, Mapping | Sequence) or isinstance(values, str) or not values:
@@ -140,6 +143,12 @@ def _read_axis(name: str, path: Any, values: Any) -> dict[Any, Any]:
     if isinstance(values, Mapping) or any(isinstance(label, str) for label in axis):
         check_names(Checker(), key, axis)
     return axis
+
+
+def _is_count(simulation: Simulation, path: str) -> bool:
+    parent, _, field = path.rpartition(".")
+    holder = dict(parts_of(simulation)).get(parent)
+    return path == "steps" or isinstance(holder and holder.specs().get(field), Count)
 
 
 def is_range(values: Any) -> bool:

@@ -30,7 +30,7 @@ from driftswarm.study.results.identity import identity, versions
 from driftswarm.study.study import Study
 from driftswarm.suite.rivals import RIVALS, SWARM, Entrant
 from driftswarm.suite.scorecard import Scorecard, scorecard
-from driftswarm.suite.worlds import RUNS, WORLDS, of_entrant, of_rivals, picked, refusal
+from driftswarm.suite.worlds import RUNS, WORLDS, entered, of_entrant, of_rivals, picked, refusal
 
 _USUAL_WORLD = "jumps"
 _MOST_AT_ONCE = 4  # studies, so that one compiles while another is traced
@@ -70,7 +70,8 @@ def run(
             with a learner's name, such as `{"mine.rate": [0.01, 0.1, 1.0]}`.
         runs: The number of scored runs in each world, at least 2.
         worlds: The names of the worlds to play, by default all.
-        rivals: The names of the rivals to play, by default all. The swarm's base always plays.
+        rivals: The names of the rivals to play, by default all. `erm` and `sgd` are added for the
+            swarm, or if a world would have no rival.
         devices: As for `driftswarm.run`.
         progress: Show a bar, on standard error.
 
@@ -89,7 +90,8 @@ def run(
         {'idle': 2.0, 'erm': 1.0}
     """
     check_field(Checker(), "runs", runs, Count(2, MOST_RUNS))
-    worlds, rivals = picked("worlds", worlds, [*WORLDS]), picked("rivals", rivals, [*RIVALS, SWARM])
+    worlds = picked("worlds", worlds, [*WORLDS])
+    rivals = entered(rivals, worlds)
     entrants = _entrants({} if learners is None else learners, {} if choose is None else choose)
     matches, refusals = _matches(worlds, rivals, entrants, runs)
     workers, folder = LocalWorkers(devices), None if out is None else Folder(out)
@@ -144,7 +146,8 @@ def _matches(
         study, base, reasons = of_rivals(world, rivals, runs)
         refusals |= {(world, name): why for name, why in reasons.items()}
         names = {name: name for name in (*study.simulation.baselines, *study.simulation.synthesis)}
-        matches.append(_Match(world, "rivals", study, {"base": base} | names))
+        names |= {"base": base} if study.simulation.learner else {}
+        matches.append(_Match(world, "rivals", study, names))
     return sorted(matches, key=lambda match: worlds.index(match.world)), refusals
 
 

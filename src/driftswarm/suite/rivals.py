@@ -48,7 +48,7 @@ RIVALS = {
     ),
     "sgd": Entrant(Optax(), {"learning_rate": _spread(0.003, 2)}),
     "adam": Entrant(Optax(optimizer="adam"), {"learning_rate": _spread(0.003, 1)}),
-    "ogd": Entrant(OGD(anneal=True), {"learning_rate": _spread(0.05, 20)}),
+    "ogd": Entrant(OGD(), {"learning_rate": _spread(0.003, 2)}),
     "ons": Entrant(ONS(), {"learning_rate": _spread(1, 300, 8), "ridge": [1, 10, 100, 1000]}),
     "ader": Entrant(
         Ader(), {"learning_rate": [0.001, 0.006, 0.03, 0.15], "meta_rate": _spread(0.01, 100, 8)}
@@ -56,7 +56,7 @@ RIVALS = {
     "cbce": Entrant(
         CBCE(), {"learning_rate": _spread(0.03, 2, 8), "loss_range": [0.01, 0.1, 1, 10]}
     ),
-    "coin_betting": Entrant(CoinBetting(), {}),
+    "coin_betting": Entrant(CoinBetting(), {"wealth": _spread(0.1, 300)}),
     "filter_swarm": Entrant(FilterSwarm(), {}),
 }
 SWARM_GRIDS = {

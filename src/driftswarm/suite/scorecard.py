@@ -226,8 +226,7 @@ def scorecard(
     results = results.assign_coords(yours=("predictor", [name in yours for name in names]))
     reasons = [[refusals.get((world, name), "") for name in names] for world in worlds]
     return Scorecard(
-        results.assign(
-            **_compared(results["final_regret"]),
+        results.assign(_compared(results["final_regret"])).assign(
             chosen=results["chosen"].fillna("").astype(str),
             reason=(("world", "predictor"), np.array(reasons, str)),
             seconds_per_round=("predictor", [seconds.get(name, np.nan) for name in names]),

@@ -17,7 +17,8 @@ from driftswarm.suite.rivals import BASES, RIVALS, SWARM, SWARM_GRIDS, Entrant
 RUNS, _TRIAL_RUNS, _STEPS = 256, 32, 1000
 _BOUNDED = {"kind": "poisson", "rate": 0.01, "reversion": 1.0}
 _LABELS = {"environment.initial_scale": 2.0, "environment.drift": {"scale": 1.0, "reversion": 0.1}}
-_CLASSES, _OUTPUTS = {"kind": "softmax", "classes": 4}, {"kind": "linear_map", "outputs": 3}
+# Neither size is that of the features, so that no learner fits them by accident.
+_CLASSES, _OUTPUTS = {"kind": "softmax", "classes": 5}, {"kind": "linear_map", "outputs": 3}
 _SCORES: dict[str, Any] = {"scores": {"accuracy": {}, "calibration": {}}}
 
 
@@ -67,7 +68,8 @@ def studies(runs: int = RUNS, rivals: Iterable[str] | None = None) -> dict[str, 
 
     Args:
         runs: The number of scored runs in each world.
-        rivals: The names of the rivals to hold, by default all.
+        rivals: The names of the rivals to hold, by default all. `erm` and `sgd` are added for the
+            swarm, or if a world would have no rival.
 
     Returns:
         A `Study` for each world, which `replace` can change and `run` can play.
@@ -81,8 +83,17 @@ def studies(runs: int = RUNS, rivals: Iterable[str] | None = None) -> dict[str, 
         >>> study.simulation.environment.drift, "baselines.sgd.learning_rate" in study.choose
         (RotatingDrift(degrees=1.0), True)
     """
-    names = picked("rivals", rivals, [*RIVALS, SWARM])
+    names = entered(rivals, WORLDS)
     return {world: of_rivals(world, names, runs)[0] for world in WORLDS}
+
+
+def entered(rivals: Iterable[str] | None, worlds: Iterable[str]) -> list[str]:
+    """The rivals that were asked for, and the bases if the swarm or an empty world needs one."""
+    names = picked("rivals", rivals, [*RIVALS, SWARM])
+    needs_base = SWARM in names or any(
+        all(refusal(world, RIVALS[name].predictor) for name in names) for world in worlds
+    )
+    return picked("rivals", [*names, *(BASES if needs_base else ())], [*RIVALS, SWARM])
 
 
 def picked(what: str, names: Iterable[str] | None, known: list[str]) -> list[str]:
@@ -101,10 +112,9 @@ def of_rivals(world: str, names: list[str], runs: int) -> tuple[Study, str, dict
     refusals = {name: refusal(world, each.predictor) for name, each in RIVALS.items()}
     entrants = {name: RIVALS[name] for name in names if name in RIVALS and not refusals[name]}
     base = next(name for name in BASES if not refusals[name])
-    has_swarm = SWARM in names
-    # With no rival that applies, the base still plays, so that there is something to compare with.
-    study = _study(world, {n: e for n, e in entrants.items() if n != base}, runs, RIVALS[base])
-    if has_swarm:
+    learner = entrants.pop(base) if SWARM in names else None
+    study = _study(world, entrants, runs, learner)
+    if learner:
         swarm = {"swarm": {}, "synthesis": {SWARM: {"kind": "auto"}}}
         simulation = set_paths(study.simulation, swarm)
         study = study.with_fields(

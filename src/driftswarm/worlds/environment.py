@@ -150,6 +150,10 @@ class Environment(World, kind="simulated"):
         return self.noise_drift is not None or self.outlier_rate is not None
 
     @property
+    def may_have_labels(self) -> bool:
+        return self.model.gives_probabilities
+
+    @property
     def tells_every_target(self) -> bool:
         return not self.delay and self.missing_rate is None
 
@@ -286,7 +290,7 @@ class Environment(World, kind="simulated"):
 
     def _happens(self, key: jax.Array, rounds: jax.Array, place: int, chance: Scalar) -> jax.Array:
         """A coin for each round, shaped to broadcast against the targets."""
-        coins = draws.uniform(draws.words(key, rounds, place)) < jnp.float32(chance)
+        coins = jnp.less(draws.uniform(draws.words(key, rounds, place)), jnp.float32(chance))
         return coins[:, None] if self.output_shape else coins
 
     def inputs(self, key: jax.Array, rounds: jax.Array) -> jax.Array:
@@ -320,4 +324,5 @@ def _labels(key: jax.Array, rounds: jax.Array, chances: jax.Array) -> jax.Array:
     if chances.ndim == 1:
         return (quantile < chances).astype(float)
     passed = quantile[:, None] >= jnp.cumsum(chances[:, :-1], 1)
-    return jnp.equal(passed.sum(1)[:, None], jnp.arange(chances.shape[1])[None]).astype(float)
+    one_hot: jax.Array = jax.nn.one_hot(passed.sum(1), chances.shape[1], dtype=float)
+    return one_hot

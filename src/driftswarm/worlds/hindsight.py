@@ -132,7 +132,8 @@ def best_parameters(run: WholeRun) -> jax.Array:
         )
         return jnp.subtract(search.point, search.units * step)
 
-    return shortcut(found, with_slope)(*run[:3], draws.raw(run.key))
+    best: jax.Array = shortcut(found, with_slope)(*run[:3], draws.raw(run.key))
+    return best
 
 
 def _searched(run: WholeRun) -> tuple[_Search, jax.Array]:
@@ -143,7 +144,7 @@ def _searched(run: WholeRun) -> tuple[_Search, jax.Array]:
     def goes_on(carry: tuple[jax.Array, _Search, jax.Array, jax.Array]) -> jax.Array:
         passes, search, step, sound = carry
         is_near = (jnp.abs(search.gradient @ step) <= eps * first.value) | (sound & is_quadratic)
-        return (passes < _MOST_PASSES) & ~is_near
+        return jnp.logical_and(passes < _MOST_PASSES, ~is_near)
 
     def improve(carry: tuple[jax.Array, _Search, jax.Array, jax.Array]) -> Any:
         passes, search, step, _ = carry

@@ -58,6 +58,10 @@ class Recorded(World):
         super().__post_init__()
 
     @property
+    def may_have_labels(self) -> bool:
+        return not isinstance(self.y, np.ndarray) or not ((self.y < 0) | (self.y > 1)).any()
+
+    @property
     def tells_every_target(self) -> bool:
         is_plain = not (self.delay or self.warm_up or self.outdated("_row", "step", "advance"))
         return is_plain and self._is_sound

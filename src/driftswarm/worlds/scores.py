@@ -70,9 +70,7 @@ class Score(Component, abc.ABC):
 
 class _OfLabels(Score):
     def check_against(self, checker: Checker, world: World) -> None:
-        has_labels = not isinstance(world, Environment) or world.model.gives_probabilities
-        problem = "needs labels. Make environment.model logistic or softmax."
-        checker.require(has_labels, "kind", self.kind, problem)
+        require_labels(checker, "kind", self.kind, world)
 
 
 class Accuracy(_OfLabels, kind="accuracy"):
@@ -144,8 +142,12 @@ class MeanLoss(Score, kind="loss"):
 
     def check_against(self, checker: Checker, world: World) -> None:
         check_outputs(checker, self.loss, world.output_shape)
-        has_labels = not isinstance(world, Environment) or world.model.gives_probabilities
-        problem = "needs labels. Make environment.model logistic or softmax."
-        checker.require(
-            has_labels or not self.loss.needs_probabilities, "loss.kind", self.loss.kind, problem
-        )
+        if self.loss.needs_probabilities:
+            require_labels(checker, "loss.kind", self.loss.kind, world)
+
+
+def require_labels(checker: Checker, name: str, value: object, world: World) -> None:
+    """Refuse the setting `name` in a world whose targets are not labels."""
+    fix = "Make environment.model logistic or softmax."
+    fix = fix if isinstance(world, Environment) else "Give targets of 0 or 1, or one-hot classes."
+    checker.require(world.may_have_labels, name, value, f"needs labels. {fix}")

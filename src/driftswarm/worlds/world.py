@@ -126,6 +126,11 @@ class World(Component, abc.ABC):
         return ()
 
     @property
+    def may_have_labels(self) -> bool:
+        """False if its targets are known not to lie between 0 and 1."""
+        return True
+
+    @property
     def tells_every_target(self) -> bool:
         """Whether every round is known to be finite and to have no `lesson`, which is faster."""
         return False

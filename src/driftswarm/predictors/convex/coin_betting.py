@@ -33,7 +33,7 @@ class CoinBetting(ConvexLearner, kind="coin_betting"):
     G·(‖u‖·√(T·ln(1 + 24T²‖u‖²/ε²)) + ε), where ε is the first wealth.
 
     Attributes:
-        wealth: The first wealth ε, which has little effect.
+        wealth: The first wealth ε. The bound hardly depends on it, but short runs do.
         gradient_bound: G. If a longer gradient comes, its length takes over, so by default G is
             the longest so far.
 

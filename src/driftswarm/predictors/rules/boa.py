@@ -40,7 +40,8 @@ class BOA(LossRule, kind="boa"):
 
     References:
         Wintenberger (2017), *Optimal Learning with Bernstein Online Aggregation*. The paper
-        estimates a range for each member, where B is one for all.
+        estimates a range for each member, where B is one for all; and it charges r² at the rate
+        from before the round, which may not yet allow for an r of that size.
 
     Examples:
         The mean prediction has a loss of 1, so the regrets are 1 and -3, and R is 0.9 and -3.9.

@@ -16,6 +16,7 @@ from driftswarm.study.results.dataset import (
     has_mean,
     reference_of,
     sweep_axes,
+    with_predictors,
 )
 from driftswarm.study.results.estimates import critical_value, median_interval
 
@@ -23,7 +24,7 @@ _ROUNDING_UNITS = 32
 _PERCENTS = (5, 25, 50, 75, 95)
 _SUFFIXES = {"value": "", "standard_error": "_se", "low": "_low", "high": "_high"}
 _EXPONENT = tuple(f"regret_exponent{suffix}" for suffix in _SUFFIXES.values())
-_CHOSEN = ("chosen", "chosen_label", "chosen_at_edge")
+CHOSEN = ("chosen", "chosen_label", "chosen_at_edge")
 
 
 def compare(
@@ -164,6 +165,7 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
         0      slow  1.3125      0.0000
         1      fast  1.0000     -0.3125
     """
+    results = with_predictors(results)
     final = results["final_regret"]
     columns = {"deployable": ~results["hindsight"]}
     reference, comparisons = reference_of(results), comparisons_with_reference(results)
@@ -195,7 +197,7 @@ def summary(results: xr.Dataset) -> pd.DataFrame:
         found = mean_score(results, name)
         columns |= {f"score_{name}{suffix}": found[end] for end, suffix in _SUFFIXES.items()}
     for path in results.indexes.get("setting", ()):
-        chosen, label, edge = (results[name].sel(setting=path) for name in _CHOSEN)
+        chosen, label, edge = (results[name].sel(setting=path) for name in CHOSEN)
         columns[f"chosen_{path}"] = label if chosen.isnull().any() else chosen
         columns[f"at_edge_{path}"] = edge
     columns["control_variates"] = uses_controls(results)

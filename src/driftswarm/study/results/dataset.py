@@ -19,13 +19,13 @@ from driftswarm.study.results.estimates import (
     TERMS,
     Ratio,
     critical_value,
-    log_slope,
+    growth_exponent,
     median_interval,
 )
 from driftswarm.study.results.identity import FORMAT_VERSION, versions
 from driftswarm.study.results.outcome import Outcome, Pooled
 from driftswarm.study.study import Study
-from driftswarm.study.sweep import Grid, read_axes
+from driftswarm.study.sweep import Grid
 from driftswarm.worlds.controls import CONTROLS
 
 VARIABLES = {
@@ -49,7 +49,7 @@ _MEASURES = {
     "scores": "each run's value of each score",
     "regret_by_log_time": "mean cumulative excess risk, at rounds evenly spaced in log",
     "regret_covariance": "covariance of those means",
-    "regret_exponent": "slope of log mean regret on log time, from a tenth of the run to its end",
+    "regret_exponent": "b in mean regret = a + c*time^b, from a tenth of the run to its end",
 }
 
 
@@ -62,7 +62,7 @@ def assemble(
 ) -> xr.Dataset:
     """The dataset, from an `outcome` whose predictors are sorted by name."""
     final_regret, pooled, controls, per_run, marked = outcome
-    labels, leaders = read_axes(study.sweep), study.leaders
+    labels, leaders = study.axes("sweep"), study.leaders
     axes, simulation = list(dict.fromkeys(leaders.values())), grid.points[0]
 
     def variable(rows: Any, *dims: str) -> Any:
@@ -147,11 +147,9 @@ def _by_log_time(
         "regret_by_log_time_se": (np.sqrt(np.diagonal(covariance, 0, -1, -2)), "log_time"),
         "regret_covariance": (covariance, "log_time", "other_log_time"),
     }
-    steps = np.array(grid.steps)[:, None, None]
-    is_used = (10 * marks >= steps) & (marks <= steps)
-    slope, _, weights = log_slope(marks.astype(float), marked.value, is_used)
-    known = np.where(is_used[..., None] & is_used[..., None, :], covariance, 0)
-    error = np.sqrt(np.maximum(np.einsum("...i,...ij,...j->...", weights, known, weights), 0))
+    slope, error = growth_exponent(
+        marks, np.array(grid.steps)[:, None, None], marked.value, covariance
+    )
     reach = critical_value(marked.runs) * error
     fit = {"": slope, "_se": error, "_low": slope - reach, "_high": slope + reach}
     return found | {f"regret_exponent{end}": (each,) for end, each in fit.items() if fits_time}
@@ -197,6 +195,18 @@ def outcome_of(results: xr.Dataset, like: Outcome) -> Outcome:
 def sweep_axes(results: xr.Dataset) -> list[str]:
     """The paths that `results` still sweeps, after any selection."""
     return [str(dim) for dim in results["diverged"].dims if dim != "predictor"]
+
+
+def with_predictors(results: xr.Dataset) -> xr.Dataset:
+    """`results` with a dimension of predictors, even if one was selected by itself."""
+    if "predictor" in results.dims:
+        return results
+    own = ("regret", "final_", "excess_by_age", "change_gap", "diverged", "hindsight", "scores")
+    shared = [name for name in results.data_vars if not str(name).startswith(own)]
+    alone = results.drop_vars(shared).expand_dims("predictor")
+    return alone.assign(
+        results[shared].drop_vars(["predictor", "role", "deployable", "yours"], errors="ignore")
+    )
 
 
 def followers(results: xr.Dataset) -> list[str]:

@@ -8,6 +8,7 @@ from scipy import special
 from driftswarm.core.means import Floats
 
 TERMS = ("total", "count", "total*total", "total*count", "count*count")
+_LEAST_GAP = 1.2
 
 
 class Ratio(NamedTuple):
@@ -66,6 +67,7 @@ def critical_value(runs: int, level: float = 0.95) -> float:
     return float(special.stdtrit(runs - 1, (1 + level) / 2))
 
 
+@np.errstate(all="ignore")  # too few points, or none above zero, give NaN
 def log_slope(x: Floats, y: Floats, is_used: Any) -> tuple[Floats, Floats, Floats]:
     """The least-squares slope of log `y` on log `x` along the last axis, and its two gradients."""
 
@@ -79,3 +81,25 @@ def log_slope(x: Floats, y: Floats, is_used: Any) -> tuple[Floats, Floats, Float
     slope = np.sum(u * v, -1, keepdims=True) / spread
     by_x, by_y = (np.where(is_used, each / spread, 0) for each in ((v - 2 * slope * u) / x, u / y))
     return slope[..., 0], by_x, by_y
+
+
+def growth_exponent(
+    times: Any, steps: Any, means: Floats, covariance: Floats
+) -> tuple[Floats, Floats]:
+    """The b in `means` = a + c·`times`^b, from a tenth of `steps` on; and its standard error.
+
+    It is fitted to the gains between times, so that whatever the first rounds cost plays no part.
+    """
+    before, after = times[:-1].astype(float), times[1:].astype(float)
+    # The last gap may be a sliver, whose gain would be mostly noise.
+    is_used = (10 * before >= steps) & (after <= steps) & (after > _LEAST_GAP * before)
+    rates = np.diff(np.eye(len(times)), axis=0) / (after - before)[:, None]
+    known = times <= steps
+    gains = np.where(known, means, 0) @ rates.T
+    slope, _, by_gain = log_slope(np.sqrt(before * after), gains, is_used)
+    weights, covariance = (
+        by_gain @ rates,
+        np.where(known[..., None] & known[..., None, :], covariance, 0),
+    )
+    variance = np.einsum("...i,...ij,...j->...", weights, covariance, weights)
+    return slope + 1, np.where(np.isfinite(slope), np.sqrt(np.maximum(variance, 0)), np.nan)

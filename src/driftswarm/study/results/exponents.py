@@ -11,14 +11,18 @@ from driftswarm.study.results.dataset import has_mean, sweep_axes
 from driftswarm.study.results.estimates import critical_value, log_slope
 
 QUANTITIES = ("time", "steps", "path_length", "changes")
+_LUCK = 2  # a mean moves only by more than so many standard errors at each end
 
 
 def exponent(results: xr.Dataset, against: str = "time", axis: str | None = None) -> xr.Dataset:
     """Fit the exponent b in "mean regret ∝ quantity^b", with its 95% interval.
 
-    It is the least-squares slope of log mean regret on the quantity's log. The interval comes from
-    the delta method, and allows for every point resting on the same runs. It covers the luck of the
-    runs, not a curve that is no power law, so look at `plot.scaling` too.
+    It is the least-squares slope of log mean regret on the quantity's log. Over time the law is
+    a + c·time^b instead, which is fitted to regret's gains, so that the cost of the first rounds
+    does not flatten it. Logarithmic regret then has b = 0.
+
+    The interval comes from the delta method, and allows for every point resting on the same runs.
+    It covers the luck of the runs, not a curve that is no power law, so look at `plot.scaling` too.
 
     Args:
         results: What `run` returned, or a selection from it.
@@ -30,8 +34,8 @@ def exponent(results: xr.Dataset, against: str = "time", axis: str | None = None
 
     Returns:
         A dataset of the `exponent`, its `standard_error`, and the `low` and `high` ends of its
-        interval, for each predictor at each remaining grid point. It is NaN where a mean regret is
-        not positive.
+        interval, for each predictor at each remaining grid point. It is NaN where a mean regret, or
+        over time its gain, is not positive.
 
     Raises:
         StudyError: The results do not hold the quantity, or it moves along no axis.
@@ -47,17 +51,19 @@ def exponent(results: xr.Dataset, against: str = "time", axis: str | None = None
     """
     if against == "time":
         _require(results, "regret_exponent", axis)
-        value, error = results["regret_exponent"], results["regret_exponent_se"]
-    else:
-        sizes, axis = sizes_along(results, against, axis)
-        value, error = xr.apply_ufunc(
-            _across_points,
-            sizes,
-            results["final_regret"],
-            input_core_dims=[[axis, "run"]] * 2,
-            output_core_dims=[[], []],
-            vectorize=True,
-        )
+        stored = {"exponent": "", "standard_error": "_se", "low": "_low", "high": "_high"}
+        return xr.Dataset(
+            {n: results[f"regret_exponent{s}"] for n, s in stored.items()}
+        ).drop_attrs()
+    sizes, axis = sizes_along(results, against, axis)
+    value, error = xr.apply_ufunc(
+        _across_points,
+        sizes,
+        results["final_regret"],
+        input_core_dims=[[axis, "run"]] * 2,
+        output_core_dims=[[], []],
+        vectorize=True,
+    )
     reach = critical_value(results.sizes["run"]) * error
     ends = {"low": value - reach, "high": value + reach}
     return xr.Dataset({"exponent": value, "standard_error": error, **ends}).drop_attrs()
@@ -69,16 +75,17 @@ def sizes_along(results: xr.Dataset, against: str, axis: str | None) -> tuple[xr
         raise bad_value("against", against, f"is unknown. {suggest(against, QUANTITIES)}")
     _require(results, against)
     sizes = results[against].astype(float) * xr.ones_like(results["run"])
-    means = sizes.mean("run", skipna=False)
+    means, runs = sizes.mean("run", skipna=False), results.sizes["run"]
+    luck = _LUCK * sizes.std("run", skipna=False) / runs**0.5
     moving = [
         name
         for name in sweep_axes(results)
-        if name in means.dims and (means.max(name) > 1.01 * means.min(name)).any()
+        if name in means.dims and ((means - luck).max(name) > 1.01 * (means + luck).min(name)).any()
     ]
     # Longer runs have longer paths too, but that is seldom what is meant.
     moving.sort(key=lambda name: "steps" in results.coords and name in results["steps"].dims)
     if not moving:
-        raise StudyError(f"{against} moves along no axis. Sweep it, or a setting of the drift.")
+        raise StudyError(f"{against} clearly moves along no axis. Sweep it, or the drift.")
     if axis not in (None, *moving):
         raise bad_value("axis", axis, f"does not move {against}. {suggest(axis, moving)}")
     return sizes, axis or moving[0]
