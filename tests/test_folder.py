@@ -37,7 +37,7 @@ def test_plain_xarray_opens_the_results(folder, small_results):
 def test_a_finished_study_is_loaded_and_missing_files_are_redrawn(
     folder, small_study, small_results, monkeypatch
 ):
-    monkeypatch.delattr(Engine, "compute")
+    monkeypatch.delattr(Engine, "outcome")
     before = contents(folder)
     (folder / "report.html").unlink()
     xr.testing.assert_identical(ds.run(small_study, out=folder), small_results)

@@ -124,13 +124,14 @@ def check_field(checker: Checker, name: str, value: Any, spec: Spec | None) -> N
             in_range = at_least <= value <= at_most
             checker.require(in_range, name, value, f"is out of range. Use {wanted}.")
         case Choice(options):
-            known = any(type(value) is type(option) and value == option for option in options)
-            spelled = (str(option).lower() for option in options)
-            checker.require(known, name, value, f"is not an option. {suggest(value, spelled)}")
+            if not any(type(value) is type(option) and value == option for option in options):
+                fix = suggest(value, (str(option).lower() for option in options))
+                checker.require(False, name, value, f"is not an option. {fix}")
         case Part(family, optional) if not (value is None and optional):
-            examples = ", ".join(sorted(f"{cls.__name__}()" for cls in family.kinds().values()))
-            wanted = f"Use {examples or family.__name__ + '()'}, or an instance of a subclass."
-            checker.require(isinstance(value, family), name, value, f"has the wrong type. {wanted}")
+            if not isinstance(value, family):  # the advice costs more than the check
+                examples = ", ".join(sorted(f"{cls.__name__}()" for cls in family.kinds().values()))
+                wanted = f"Use {examples or family.__name__ + '()'}, or an instance of a subclass."
+                checker.require(False, name, value, f"has the wrong type. {wanted}")
             _check_component(checker.at(name), value)
         case NamedParts(family):
             wanted = f"Use a dict from names to {family.__name__} instances."

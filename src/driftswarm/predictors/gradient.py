@@ -139,10 +139,9 @@ def _finite_slopes(factory: Callable[..., Any]) -> dict[str, float]:
 
 
 def _check_name(checker: Checker, field: str, name: Any, known: Mapping[str, Any]) -> None:
-    found = isinstance(name, str) and name in known
-    checker.require(
-        found, field, name, f"is not one that optax has by name. {suggest(name, known)}"
-    )
+    if not (isinstance(name, str) and name in known):
+        fix = suggest(name, known)
+        checker.require(False, field, name, f"is not one that optax has by name. {fix}")
 
 
 def _with_whole_keys(value: Any) -> Any:
