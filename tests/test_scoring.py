@@ -31,7 +31,7 @@ OTHERS = {
     "outputs, uneven": WORLDS["several_outputs"] | UNEVEN | {"loss": "huber", "model": NETWORK},
     "classes, brier": WORLDS["classes"] | {"loss": "squared"},
     "classes, network": WORLDS["classes"]
-    | {"model": NETWORK | {"outputs": 4, "probability": True}},
+    | {"model": NETWORK | {"outputs": 5, "probability": True}},
 }
 QUICK = ("correlated shift", "uneven noise, absolute", "classes")
 

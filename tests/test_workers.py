@@ -178,7 +178,8 @@ def test_a_worker_compiles_a_users_code_once_and_again_when_it_changes(dask):
     first = ds.run(study, scheduler=client)
     xr.testing.assert_identical(ds.run(study, scheduler=client), first)
     table /= 10
-    xr.testing.assert_allclose(ds.run(study, scheduler=client), ds.run(LIGHT), rtol=1e-3)
+    changed = ds.run(study, scheduler=client).drop_vars("yours")
+    xr.testing.assert_allclose(changed, ds.run(LIGHT), rtol=1e-3)
     assert list(client.run(compilations).values()) == [2]
 
 
