@@ -1,5 +1,6 @@
 """A mean over runs and its standard error, in float64 on the host."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,11 +30,7 @@ class Mean(NamedTuple):
 
     def merged(self, other: "Mean") -> "Mean":
         """The mean over both sets of runs."""
-        runs, gap = self.runs + other.runs, other.value - self.value
-        between = np.square(gap) * (self.runs * other.runs / runs)
-        return Mean(
-            runs, self.value + gap * (other.runs / runs), self.squares + other.squares + between
-        )
+        return Mean(*_merged(self, other, np.square))
 
     @property
     def standard_error(self) -> Floats:
@@ -63,14 +60,21 @@ class JointMean(NamedTuple):
 
     def merged(self, other: "JointMean") -> "JointMean":
         """The mean over both sets of runs."""
-        runs, gap = self.runs + other.runs, other.value - self.value
-        products = self.products + other.products + _outer(gap) * (self.runs * other.runs / runs)
-        return JointMean(runs, self.value + gap * (other.runs / runs), products)
+        return JointMean(*_merged(self, other, _outer))
 
     @property
     def covariance(self) -> Floats:
         """That of the mean itself; NaN for a single run."""
         return self.products / np.float64(self.runs * (self.runs - 1) or np.nan)
+
+
+def _merged(
+    first: Mean | JointMean, other: Mean | JointMean, square: Callable[[Floats], Floats]
+) -> tuple[int, Floats, Floats]:
+    """The runs, mean and summed deviations of both, where `square` multiplies a gap by itself."""
+    runs, gap = first.runs + other.runs, other.value - first.value
+    between = square(gap) * (first.runs * other.runs / runs)
+    return runs, first.value + gap * (other.runs / runs), first[2] + other[2] + between
 
 
 def _outer(vectors: Floats) -> Floats:

@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from driftswarm.report.labels import point_name
-from driftswarm.study.results.comparison import CHOSEN, summary
+from driftswarm.study.results.choices import CHOSEN
+from driftswarm.study.results.comparison import summary
 from driftswarm.study.results.control_variates import uses_controls
 from driftswarm.study.results.dataset import followers, has_mean, reference_of, steps_of, sweep_axes
 
@@ -85,8 +86,8 @@ def sections(results: xr.Dataset, only: int | None = None) -> list[Section]:
     wanted = range(MOST_POINTS_SHOWN) if only is None else [only]
     titles, rows = [], []
     for number, place in enumerate(places):
-        point = table.iloc[number * size : (number + 1) * size]
         if number in wanted:
+            point = table.iloc[number * size : (number + 1) * size]
             paths = [*axes, *followers(results)]
             parts = [point_name({path: point[path].iloc[0] for path in paths})] if axes else []
             if "win_rate" in point and math.isfinite(win_rate := point["win_rate"].iloc[0]):

@@ -14,6 +14,7 @@ _MEANINGS = {
     "chosen_label": "the value that was chosen, or its label, as text",
     "chosen_at_edge": "whether that value is the least or the greatest of its grid",
 }
+CHOSEN = tuple(_MEANINGS)
 
 
 def choices(results: xr.Dataset, grids: Axes, picks: Picks) -> dict[str, xr.DataArray]:

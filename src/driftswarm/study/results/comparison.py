@@ -9,6 +9,7 @@ from driftswarm.core.errors import bad_value, suggest
 from driftswarm.core.means import Floats
 from driftswarm.core.validation import Checker, check_field
 from driftswarm.simulation.trajectory import PARTS
+from driftswarm.study.results.choices import CHOSEN
 from driftswarm.study.results.control_variates import mean_over_runs, uses_controls
 from driftswarm.study.results.dataset import (
     followers,
@@ -24,7 +25,6 @@ _ROUNDING_UNITS = 32
 _PERCENTS = (5, 25, 50, 75, 95)
 _SUFFIXES = {"value": "", "standard_error": "_se", "low": "_low", "high": "_high"}
 _EXPONENT = tuple(f"regret_exponent{suffix}" for suffix in _SUFFIXES.values())
-CHOSEN = ("chosen", "chosen_label", "chosen_at_edge")
 
 
 def compare(
