@@ -54,6 +54,7 @@ from driftswarm.predictors.task import Observation, Task
 from driftswarm.predictors.wrappers.bank import Bank
 from driftswarm.predictors.wrappers.delayed import Delayed
 from driftswarm.predictors.wrappers.frozen import Frozen
+from driftswarm.predictors.wrappers.hybrid import Hybrid
 from driftswarm.predictors.wrappers.restart import Restart
 from driftswarm.predictors.wrappers.standardised import Standardised
 from driftswarm.predictors.wrappers.wrapper import Wrapped, Wrapper
@@ -76,7 +77,7 @@ from driftswarm.worlds.recurring import RecurringDrift
 from driftswarm.worlds.regret import DynamicRegret, IntervalRegret, Regret, StaticRegret
 from driftswarm.worlds.rotation import RotatingDrift
 from driftswarm.worlds.schedule import ScheduledDrift
-from driftswarm.worlds.scores import Accuracy, Calibration, MeanLoss, Score
+from driftswarm.worlds.scores import Accuracy, Calibration, Coverage, LogScore, MeanLoss, Score
 from driftswarm.worlds.world import Round, World
 
 if TYPE_CHECKING:
@@ -114,6 +115,7 @@ __all__ = [
     "CoinBetting",
     "ConformanceError",
     "Controller",
+    "Coverage",
     "CrossEntropy",
     "CustomLoss",
     "CustomModel",
@@ -134,6 +136,7 @@ __all__ = [
     "GradualDrift",
     "Hedge",
     "Huber",
+    "Hybrid",
     "IntervalRegret",
     "Kalman",
     "Laplace",
@@ -143,6 +146,7 @@ __all__ = [
     "Linear",
     "LinearMap",
     "Log",
+    "LogScore",
     "Logistic",
     "Loss",
     "MLPoly",

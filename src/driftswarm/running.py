@@ -20,7 +20,8 @@ from driftswarm.study.execution.engine import Played
 from driftswarm.study.execution.job import Job
 from driftswarm.study.execution.workers import Devices, LocalWorkers
 from driftswarm.study.results.dataset import reference_of, sweep_axes
-from driftswarm.study.results.folder import Folder
+from driftswarm.study.results.folder import ELSEWHERE, Folder
+from driftswarm.study.results.identity import difference
 from driftswarm.study.results.netcdf import encoded
 from driftswarm.study.study import Study
 
@@ -143,6 +144,8 @@ def run_into(
             return None, checkpoints, False
         is_as_asked = reference_of(earlier) == reference_of(job.placeholder())
         enough = job.runs_wanted(job.outcome_of(earlier)) == earlier.sizes["run"]
+        if not (enough and is_as_asked) and (found := difference(earlier.attrs, job.described)):
+            raise StudyError(f"The study in {folder.path} cannot go on: {found}. {ELSEWHERE}")
         return earlier, checkpoints, enough and is_as_asked
 
     results, _, finished = inspect()  # before the claim, so that a refusal leaves no trace

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -43,6 +44,22 @@ def after(earlier: Any, buffer: jax.Array) -> tuple[Any, jax.Array]:
     if for_accelerator():
         return jax.lax.optimization_barrier(earlier), buffer
     return jax.lax.optimization_barrier((earlier, buffer))  # type: ignore[no-any-return]
+
+
+def after_copies(copies: int, column: jax.Array, *others: jax.Array) -> jax.Array:
+    """So many `copies` of a `column`, and then the `others`, along the last axis.
+
+    A CPU does not vectorise a concatenation, and XLA would turn a plain sum of pads into one.
+    """
+    ends = np.cumsum([copies, *(each.shape[-1] for each in others)])
+    if for_accelerator() or not others:
+        return jnp.concatenate(
+            [jnp.broadcast_to(column, (*column.shape[:-1], copies)), *others], -1
+        )
+    joined = column * np.expand_dims(np.arange(ends[-1]) < copies, tuple(range(column.ndim - 1)))
+    for each, start, end in zip(others, ends, ends[1:], strict=False):
+        joined += jnp.pad(each, [(0, 0)] * (each.ndim - 1) + [(start, ends[-1] - end)])
+    return joined
 
 
 def recomputed_if_cheap(step: Callable[..., T]) -> Callable[..., T]:

@@ -50,6 +50,11 @@ def weighted_columns(values: jax.Array, weights: jax.Array) -> jax.Array:
     return sum_last(values * weights[None])
 
 
+def weighted_sum(values: jax.Array, weights: jax.Array) -> jax.Array:
+    """The sum over the last axis, with one of the `weights` on each term."""
+    return sum_last(values * jnp.expand_dims(weights, range(values.ndim - 1)))
+
+
 @WithSlope
 def min_last(values: jax.Array) -> jax.Array:
     """The least value along the last axis. There must be no NaN, so one instruction will do."""

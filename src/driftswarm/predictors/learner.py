@@ -229,7 +229,7 @@ def _reveal(_: Learner, own: Callable[..., Any], state: PyTree, changed: jax.Arr
 
 
 _FORMS: dict[str, Callable[..., Any]] = {"init": _init, "update": _update, "reveal": _reveal}
-_FORMS |= dict.fromkeys(("params", "predictive_variance"), _on_own_state)
+_FORMS |= dict.fromkeys(("params", "predictive_variance", "change_chance"), _on_own_state)
 
 
 class LinearLearner(Learner):
@@ -254,6 +254,6 @@ class LinearLearner(Learner):
 
     def check_task(self, checker: Checker, task: Task) -> None:
         name = task.model.kind or type(task.model).__name__
-        fix = 'Use kind = "optax", which trains any model; or in your own loop, learner=None.'
+        fix = 'Use "kalman", "filter_swarm" or "optax", which fit any model; or in your own loop, learner=None.'
         linear = type(task.model).apply is Linear.apply
         checker.require(linear, "kind", self.kind, f"fits only the linear model, not {name}. {fix}")

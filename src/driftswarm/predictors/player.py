@@ -46,7 +46,7 @@ class Player:
 
     def play(self, state: PyTree, rounds: Round, references: PyTree) -> tuple[PyTree, Rows]:
         """Play the `rounds`, which are scored against the risk's `references`."""
-        if not self.predictor.has_fit or "variances" in self.wanted:
+        if not self.predictor.has_fit or self.wanted & {"variances", "change_chances"}:
             return self.scan(state, rounds, self.observe, references)
         state, fits = self.fits(state, rounds)
         return state, jax.vmap(self._observe_fit)(fits, rounds, references)
@@ -60,7 +60,10 @@ class Player:
             rows = self.named(predictions=lambda: predict(now.x))
             if self.risk is not None:
                 rows["excess"] = {self.name: self.risk.of_function(predict, reference)}
-        return rows | self.named(variances=lambda: predictor.predictive_variance(state, now.x))
+        return rows | self.named(
+            variances=lambda: predictor.predictive_variance(state, now.x),
+            change_chances=lambda: predictor.change_chance(state),
+        )
 
     def fits(self, state: PyTree, rounds: Round) -> tuple[PyTree, PyTree]:
         """Learn from the `rounds`; give the last state, and the fit held before each."""

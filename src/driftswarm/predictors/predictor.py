@@ -109,6 +109,17 @@ class Predictor(Component, abc.ABC):
         """
         return None
 
+    def change_chance(self, state: PyTree) -> jax.Array | None:
+        """Say how likely it is that the world has just changed. Overriding this is optional.
+
+        Args:
+            state: The state from `init` or the latest `update`.
+
+        Returns:
+            The chance of a change in the last few rounds, or None if the predictor has none.
+        """
+        return None
+
     # Wrappers and the loop go through the next three, which spare a learner's state its task.
 
     def init_for(self, key: jax.Array, task: Task) -> PyTree:

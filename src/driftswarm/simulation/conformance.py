@@ -139,7 +139,8 @@ def _model_for(component: Component) -> Model | None:
     """The truth and model that a component needs, if the linear one will not do."""
     if isinstance(component, CrossEntropy):
         return Softmax()
-    if isinstance(component, Score) or getattr(component, "needs_probabilities", False):
+    needs_labels = isinstance(component, Score) and not component.needs_variance
+    if needs_labels or getattr(component, "needs_probabilities", False):
         return Logistic()
     if outputs := getattr(component, "output_shape", ()):
         return LinearMap(outputs=outputs[0])

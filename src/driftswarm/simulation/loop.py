@@ -17,7 +17,8 @@ from driftswarm.backend.compiler import CHUNK_MULTIPLE, LONGEST_CHUNK
 from driftswarm.backend.hints import materialised, take_row
 from driftswarm.backend.sequences import captured
 from driftswarm.core import draws
-from driftswarm.core.component import PyTree
+from driftswarm.core.component import PyTree, parts_of
+from driftswarm.predictors.filters.filter import Filter
 from driftswarm.predictors.player import Player, Rows, player_for
 from driftswarm.simulation.measures import Path, Scored
 from driftswarm.simulation.recording import Tally, Thinning
@@ -28,6 +29,7 @@ from driftswarm.worlds.hindsight import WholeRun
 from driftswarm.worlds.world import Round
 
 States = dict[str, PyTree]
+_SCORED = frozenset({"predictions", "variances"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Run:
             kind: risk.with_fields({"table": self.tables[kind]}) for kind, risk in risks.items()
         }
         wanted = recording.extras | ({"predictions"} if self.scores else set())
+        wanted |= {"variances" for score in self.scores.values() if score.needs_variance}
         self.players = {
             name: player_for(
                 each, own_key, task, name=name, risk=risks[each.has_fit], wanted=wanted
@@ -128,9 +131,10 @@ class Run:
             )
             rows, scores = rows | self._recorded(states), jnp.zeros(len(self.names))
             events = rows.pop("events", {})
-            return events, rows.get("predictions"), now.truth, self._kept(rows, now, scores, scores)
+            said = {field: rows.get(field, {}) for field in _SCORED}
+            return events, said, now.truth, self._kept(rows, now, scores, scores)
 
-        events, predictions, truth, row = jax.eval_shape(first_row)
+        events, said, truth, row = jax.eval_shape(first_row)
         tally = Tally.empty(len(self.names), events)
         is_controlled = "controls" in self.recording.extras and has_controls(self.world)
         controls = Controls.empty(self.world) if is_controlled else None
@@ -145,7 +149,7 @@ class Run:
             controls,
             Path.empty(truth),
             hindsight,
-            Scored.empty(self.scores, predictions) if self.scores else None,
+            Scored.empty(self.scores, said) if self.scores else None,
             jnp.zeros((len(marks), len(self.names))) if marks else None,
         )
 
@@ -206,9 +210,7 @@ class Run:
             self.world, self.key, times, progress.world.truth, rounds, played
         )
         path = progress.path and progress.path.including(rounds.truth, played & (times > 0))
-        scored = progress.scored and progress.scored.including(
-            self.scores, rows["predictions"], rounds, played
-        )
+        scored = progress.scored and progress.scored.including(self.scores, rows, rounds, played)
         if (marked := progress.marked) is not None:
             marked = captured(marked, np.array(self.recording.marks), times[0] + 1, regret)
         return Progress(world, states, tally, kept, controls, path, hindsight, scored, marked)
@@ -223,8 +225,8 @@ class Run:
 
     def _kept(self, rows: Rows, rounds: Round, regret: jax.Array, excess: jax.Array) -> Rows:
         rows = rows | {"regret": regret, "excess": excess, "changed": rounds.changed}
-        if "predictions" not in self.recording.extras:
-            rows.pop("predictions", None)
+        for field in _SCORED - self.recording.extras:
+            rows.pop(field, None)
         if "truth" in self.recording.extras:
             rows |= {"truth": rounds.truth, "conditions": rounds.conditions}
         return rows | ({"x": rounds.x, "y": rounds.y} if "data" in self.recording.extras else {})
@@ -240,9 +242,10 @@ def round_bytes(simulation: Simulation) -> int:
     """Roughly what one run's rounds work on, which is best kept in a cache."""
     member = (CHUNK_MULTIPLE + 2) * simulation.parameter_count + scoring_size(simulation)
     matrix = min(simulation.environment.features, 32) ** 2  # larger ones go one at a time
-    return (member * simulation.member_count + matrix) * jax.dtypes.canonicalize_dtype(
-        float
-    ).itemsize
+    filters = [each for _, each in parts_of(simulation) if isinstance(each, Filter)]
+    matrices = sum(each.working_size(simulation.parameter_count) for each in filters)
+    itemsize = jax.dtypes.canonicalize_dtype(float).itemsize
+    return (member * simulation.member_count + max(matrix, matrices)) * itemsize
 
 
 def _merged(records: Any) -> Rows:

@@ -10,6 +10,7 @@ from driftswarm.backend.reductions import dot_first
 from driftswarm.core.component import PyTree
 from driftswarm.core.sums import RunningSum
 from driftswarm.core.tracing import is_real, safe_sqrt
+from driftswarm.predictors.player import Rows
 from driftswarm.worlds.scores import Score
 from driftswarm.worlds.world import Round, scored_part
 
@@ -40,12 +41,12 @@ class Scored(NamedTuple):
     sums: dict[str, dict[str, RunningSum]]
 
     @staticmethod
-    def empty(scores: Mapping[str, Score], predictions: Mapping[str, PyTree]) -> "Scored":
-        """Before any round, given the shape of each predictor's prediction."""
+    def empty(scores: Mapping[str, Score], said: Rows) -> "Scored":
+        """Before any round, given the shapes of what the predictors have `said` of one."""
         sums = {
             label: {
-                name: RunningSum.zeros(jax.eval_shape(score.terms, like, like).shape)
-                for name, like in predictions.items()
+                name: RunningSum.zeros(jax.eval_shape(score.terms, like, like, *more).shape)
+                for name, (like, *more) in _judged(score, said).items()
             }
             for label, score in scores.items()
         }
@@ -54,24 +55,26 @@ class Scored(NamedTuple):
     def including(
         self,
         scores: Mapping[str, Score],
-        predictions: Mapping[str, jax.Array],
+        said: Rows,
         rounds: Round,
         played: jax.Array,
     ) -> "Scored":
         """After those of the `rounds` that were `played`."""
         rounds, counts = jax.vmap(scored_part)(rounds)
 
-        def term(score: Score, prediction: jax.Array, y: jax.Array, counts: jax.Array) -> jax.Array:
-            terms = jnp.asarray(score.terms(prediction, y), float)
-            return jnp.where(counts, jnp.where(jnp.isfinite(prediction).all(), terms, jnp.nan), 0)
+        def term(
+            score: Score, own: tuple[jax.Array, ...], y: jax.Array, counts: jax.Array
+        ) -> jax.Array:
+            terms = jnp.asarray(score.terms(own[0], y, *own[1:]), float)
+            return jnp.where(counts, jnp.where(jnp.isfinite(own[0]).all(), terms, jnp.nan), 0)
 
         terms, counts = jax.vmap(term, (None, 0, 0, 0)), counts & played
         sums = {
             label: {
-                name: total.add(terms(scores[label], predictions[name], rounds.y, counts).sum(0))
-                for name, total in totals.items()
+                name: self.sums[label][name].add(terms(score, own, rounds.y, counts).sum(0))
+                for name, own in _judged(score, said).items()
             }
-            for label, totals in self.sums.items()
+            for label, score in scores.items()
         }
         return Scored(self.rounds + counts.sum(dtype=jnp.int32), sums)
 
@@ -82,3 +85,14 @@ class Scored(NamedTuple):
             label: {name: scores[label].value(each.total / rounds) for name, each in sums.items()}
             for label, sums in self.sums.items()
         }
+
+
+def _judged(score: Score, said: Rows) -> dict[str, tuple[PyTree, ...]]:
+    """The prediction, and any variance, of each predictor that has what the `score` needs."""
+    predictions = said["predictions"]
+    if not score.needs_variance:
+        return {name: (each,) for name, each in predictions.items()}
+    variances = said.get("variances", {})
+    return {
+        name: (each, variances[name]) for name, each in predictions.items() if name in variances
+    }

@@ -25,7 +25,18 @@ from driftswarm.simulation.trajectory import Trajectory
 MOST_STEPS = 10**9
 MOST_RUNS = 10**9
 LARGEST_SEED = 2**63 - 1
-_RECORDS = Choice(("weights", "members", "truth", "data", "iterates", "predictions", "variances"))
+_RECORDS = Choice(
+    (
+        "weights",
+        "members",
+        "truth",
+        "data",
+        "iterates",
+        "predictions",
+        "variances",
+        "change_chances",
+    )
+)
 Record: TypeAlias = str | Mapping[str, Callable[..., Any]] | Iterable[Any]
 
 
@@ -47,9 +58,9 @@ def simulate(
         key: A JAX key. `run_key(seed, run)` replays one run of a study.
         steps: The number of rounds.
         record: What else to keep. Give one or a list of "weights", "members", "truth", "data",
-            "iterates", "predictions", "variances", and dicts from names to functions. Each
-            function is given the dict of the predictors' states before the round, and returns
-            any pytree of arrays. The learner, with any swarm around it, is under "base".
+            "iterates", "predictions", "variances", "change_chances", and dicts from names to
+            functions. Each function is given the dict of the predictors' states before the round,
+            and returns any pytree of arrays. The learner, with any swarm around it, is under "base".
         every: Keep every so many rounds, and the last. Totals still count all rounds.
 
     Returns:

@@ -157,6 +157,7 @@ class Simulation(Component):
             any(each.follows_gradients for each in group)
             for group in (self._as_set.values(), learners)
         )
+        by_learners |= any(isinstance(each, Filter) for _, each in parts_of(self))
         return (by_any and not self.loss.smooth) or (by_learners and not self.model.smooth)
 
     @property

@@ -57,6 +57,8 @@ class Trajectory:
             round's input.
         variances: With `record="variances"`, the predictive variance of each predictor that has
             one.
+        change_chances: With `record="change_chances"`, each predictor's chance that the world had
+            just changed before the round, if it has one.
         iterates: With `record="iterates"`, the round's fit of each predictor that has one.
         recorded: With a dict of functions in `record`, what each made of the predictors' states,
             under the function's name.
@@ -99,6 +101,7 @@ class Trajectory:
     conditions: dict[str, jax.Array] | None = None
     path_length: jax.Array | None = None
     scores: dict[str, dict[str, jax.Array]] | None = None
+    change_chances: dict[str, jax.Array] | None = None
 
     @property
     def changes(self) -> jax.Array:

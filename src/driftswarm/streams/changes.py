@@ -1,48 +1,34 @@
-"""Change points, found in hindsight: where the fit stepped, and the data bear that out."""
+"""Change points, found in hindsight: where the filter swarm saw a jump, and the data bear it out."""
 
 import functools
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from driftswarm.core.means import Floats
 from driftswarm.streams.timeline import Places
 
-_MOST_CHANGES = 10
+_MOST_CHANGES, _MOST_CANDIDATES = 10, 100
 _FALSE_ALARMS = 0.01  # over all the rows that could have been picked
+_NEARBY, _LEAST_CHANCE = 10, 0.2
 
 
-def likely_changes(paths: Floats, covariance: Floats, loss: float, first: int) -> Places:
-    """Where, from point `first` on, `paths` of a level and slopes step to a new place and stay.
-
-    A step counts if it is worth a tenth of the mean `loss`, and stands out from the rest.
-    """
-    reach = max(len(paths) // 100, 10)
-    if len(paths) < max(first, reach) + 2 * reach:
-        return np.zeros(0, np.intp)
-
-    def size(steps: Floats) -> Floats:
-        return np.asarray(steps[:, 0] ** 2 + np.sum(steps[:, 1:] @ covariance * steps[:, 1:], 1))
-
-    medians = np.median(np.lib.stride_tricks.sliding_window_view(paths, reach, 0), -1)
-    shifts = np.pad(size(medians[reach:] - medians[:-reach]), (reach, reach - 1))
-    moves = np.append(0, size(np.diff(paths, axis=0)))
-    least, found = max(0.1 * loss, 20 * np.median(shifts[first:])), list[int]()
-    shifts[: max(first, 2 * reach)] = 0
-    while len(found) < _MOST_CHANGES and shifts.max() > least:
-        peak = int(shifts.argmax())
-        near = moves[peak - reach : peak + reach]
-        # The fit starts to move at the change, and settles some rows later.
-        found.append(peak - reach + int(np.argmax(near > 0.2 * near.max())))
-        shifts[max(peak - 2 * reach, 0) : peak + 2 * reach] = 0
+def likely_changes(chances: Floats, first: int) -> Places:
+    """The likeliest row of each stretch, from the `first` on, that may well hold a jump."""
+    near, found = ndimage.convolve1d(chances, np.ones(2 * _NEARBY + 1), mode="constant"), []
+    near[: max(first, _NEARBY)], apart = 0, max(len(chances) // _MOST_CANDIDATES, 2 * _NEARBY)
+    while near.max() > _LEAST_CHANCE:
+        start = int(near.argmax()) - _NEARBY
+        found.append(start + int(chances[start : start + 2 * _NEARBY + 1].argmax()))
+        near[max(found[-1] - apart, 0) : found[-1] + apart] = 0
     return np.sort(np.array(found, np.intp))
 
 
 def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Places) -> Places:
     """Those `changes` either side of which least squares fits another law.
 
-    A filter also steps on noise, above all where the noise has just grown. The weakest change is
-    dropped until all pass a Wald test. Known `seams` end a stretch too, but are not changes.
+    A swarm may take a run of odd targets for a jump. The weakest change is dropped until few are
+    left and all pass a Wald test. Known `seams` end a stretch too, but are not changes.
     """
     kept = sorted(set(changes.tolist()) - set(seams.tolist()))
     if not kept:
@@ -75,7 +61,7 @@ def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Place
     while kept:
         ends = sorted({0, *kept, *seams.tolist(), len(y)})
         weight, weakest = min((evidence(change, ends), change) for change in kept)
-        if weight > needed:
+        if weight > needed and len(kept) <= _MOST_CHANGES:
             break
         kept.remove(weakest)
     return np.array(kept, np.intp)

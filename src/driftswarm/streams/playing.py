@@ -9,7 +9,7 @@ import numpy as np
 
 from driftswarm.core.errors import StudyError
 from driftswarm.core.means import Floats
-from driftswarm.predictors.filters.every_filter import EveryFilter
+from driftswarm.predictors.filters.every_filter import LAG, EveryFilter
 from driftswarm.predictors.least_squares.forgetting import Forgetting
 from driftswarm.predictors.predictor import Predictor
 from driftswarm.predictors.wrappers.standardised import Standardised
@@ -33,6 +33,8 @@ class Played(NamedTuple):
     path_rows: Places
     paths: Floats
     """After those rows, the filter swarm's forecast at the median input, and its slopes."""
+    chances: Floats
+    """For each row that is learned from, the filter swarm's chance that the world jumped there."""
 
 
 class _Units(NamedTuple):
@@ -78,7 +80,7 @@ def play(
     ends[~usable | (learned == 0)] = np.nan
     path_places = known.searchsorted(lessons[sampled], "right").clip(max=len(y) - 1)
     made = {name: np.empty(len(y)) for name in ("base", "forgetting", "kalman", *own, *SWARMS)}
-    fits, done, stop = list[Floats](), [0, 0], threading.Event()
+    fits, jumps, done, stop = list[Floats](), np.empty(len(y)), [0, 0], threading.Event()
 
     def batches(thread: int) -> Iterator[slice]:
         for first in range(0, len(y), _BATCH):
@@ -116,6 +118,7 @@ def play(
             views = filters.feed(inputs[rows], targets[rows])
             for name, mixer in mixers.items():
                 made[name][rows] = mixer.feed(bounded(getattr(views, name), rows), targets[rows])
+            jumps[rows] = views.jumps
             fits.append(
                 views.fit[path_places[path_places // _BATCH == rows.start // _BATCH] % _BATCH]
             )
@@ -144,4 +147,6 @@ def play(
     path = y_units.step * np.concatenate(fits)
     level = y_units.origin + path[:, 0] + path[:, 1:] @ np.median(inputs[lessons[sampled]], 0)
     paths = np.column_stack([level, path[:, 1:] / x_units.step])
-    return Played(predictions, plain, lessons[sampled], paths)
+    # Rows that are learned together share their chance equally.
+    chances = np.diff(np.interp(np.arange(len(lessons) + 1), learned - LAG + 1, jumps))
+    return Played(predictions, plain, lessons[sampled], paths, chances)

@@ -40,7 +40,7 @@ class Replay:
         coefficients: The filter swarm's slope on each feature, at up to 2,000 rows.
         spreads: Each feature's standard deviation without its extremes, to put the slopes on one
             scale.
-        change_points: The rows at which the fit most clearly stepped, found in hindsight.
+        change_points: The rows at which the filter swarm saw a jump that the data bear out.
         notes: Sentences on how the data was read and which rows were scored.
 
     Examples:
@@ -154,11 +154,10 @@ def replayed(
 
     sample = x[found.path_rows]
     covariance = np.atleast_2d(np.cov(sample.clip(*np.quantile(sample, [0.01, 0.99], 0)).T))
-    first = int(np.searchsorted(found.path_rows, scored.argmax()))
-    changes = likely_changes(found.paths, covariance, means["filter_swarm"], first)
-    # A fit also steps on noise, so its steps mean something only if following them paid.
+    changes = likely_changes(found.chances, int(rows.searchsorted(scored.argmax())))
+    # A jump means something only if following the world paid.
     changes = changes if effect(losses["filter_swarm"], losses["base"]).low > 0 else changes[:0]
-    changes, seams = (rows.searchsorted(each) for each in (found.path_rows[changes], order.seams))
+    seams = rows.searchsorted(order.seams)
     changes = confirmed(changes, seams, x[rows], y[rows], times[rows]) if len(changes) else changes
     unused = len(y) - len(rows)
     notes = [

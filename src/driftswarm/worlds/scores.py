@@ -1,11 +1,12 @@
 """Scores that are reported beside regret, and that nothing learns from."""
 
 import abc
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from driftswarm.core.component import Component, count, part
+from driftswarm.core.component import Component, Scalar, count, number, part
 from driftswarm.core.validation import Checker
 from driftswarm.models.losses import Loss, Squared, check_outputs
 from driftswarm.worlds.environment import Environment
@@ -17,6 +18,10 @@ class Score(Component, abc.ABC):
 
     A subclass writes the pure method `terms`. The score is their mean over a run's rounds, or what
     `value` makes of that mean. Give it a name in a simulation's `scores`.
+
+    Attributes:
+        needs_variance: A class variable. If it is True, `terms` gets the predictive variance as a
+            third argument, and a predictor that has none is not scored.
 
     Examples:
         The bias of the predictions, for a learner that predicts 0, 1 and 1:
@@ -35,6 +40,8 @@ class Score(Component, abc.ABC):
         >>> round(float(ds.simulate(simulation, jax.random.key(0), 3).scores["bias"]["base"]), 3)
         -0.333
     """
+
+    needs_variance: ClassVar[bool] = False
 
     @abc.abstractmethod
     def terms(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
@@ -144,6 +151,58 @@ class MeanLoss(Score, kind="loss"):
         check_outputs(checker, self.loss, world.output_shape)
         if self.loss.needs_probabilities:
             require_labels(checker, "loss.kind", self.loss.kind, world)
+
+
+class _OfVariance(Score):
+    needs_variance = True
+
+    def check_against(self, checker: Checker, world: World) -> None:
+        has_labels = isinstance(world, Environment) and world.may_have_labels
+        fix = 'For labels, use "calibration", or "loss" with the log loss.'
+        checker.require(not has_labels, "kind", self.kind, f"needs real targets. {fix}")
+
+
+class Coverage(_OfVariance, kind="coverage"):
+    """The share of targets inside the Gaussian interval with the predicted mean and variance.
+
+    It should be near the `level`. A predictor with no `predictive_variance` is not scored.
+
+    Attributes:
+        level: The share that the interval is meant to hold.
+
+    Examples:
+        A 90% interval reaches 1.645 standard deviations to either side.
+
+        >>> import driftswarm as ds
+        >>> ds.Coverage().terms(jnp.zeros(2), jnp.array([3.2, 3.4]), jnp.array(4.0)).tolist()
+        [True, False]
+    """
+
+    level: Scalar = number(0.9, above=0, below=1)
+
+    def terms(self, prediction: jax.Array, target: jax.Array, variance: jax.Array) -> jax.Array:  # type: ignore[override]
+        reach = jax.scipy.special.ndtri((1 + self.level) / 2)
+        return jnp.square(target - prediction) <= reach * reach * variance
+
+
+class LogScore(_OfVariance, kind="log_score"):
+    """The log loss of the Gaussian with the predicted mean and variance. Less is better.
+
+    A predictor with no `predictive_variance` is not scored. For an error e and a variance v it is::
+
+        (log(2π·v) + e²/v) / 2
+
+    References:
+        Gneiting and Raftery (2007), *Strictly Proper Scoring Rules, Prediction, and Estimation*.
+
+    Examples:
+        >>> import driftswarm as ds
+        >>> round(float(ds.LogScore().terms(0.0, 1.0, 1.0)), 3)
+        1.419
+    """
+
+    def terms(self, prediction: jax.Array, target: jax.Array, variance: jax.Array) -> jax.Array:  # type: ignore[override]
+        return -jax.scipy.stats.norm.logpdf(target, prediction, jnp.sqrt(variance))
 
 
 def require_labels(checker: Checker, name: str, value: object, world: World) -> None:

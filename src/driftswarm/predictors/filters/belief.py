@@ -34,7 +34,8 @@ class Belief(NamedTuple):
 
     def widened(self, variance: Scalar) -> "Belief":
         """The belief with `variance`·I added to its covariance."""
-        return self._replace(walk=self.walk + variance * jnp.eye(len(self.walk)))
+        eye = jnp.broadcast_to(jnp.eye(self.walk.shape[-1]), self.walk.shape)
+        return self._replace(walk=self.walk + variance * eye)
 
     def jolted(self, variance: Scalar) -> "Belief":
         """As `widened`, in O(p³), for a variance that dwarfs the noise and does not come again."""
@@ -51,17 +52,25 @@ class Belief(NamedTuple):
         return self._replace(root=jax.lax.scan(orthogonalise, wide, jnp.arange(size))[1].T)
 
     def observed(self, x: jax.Array, y: jax.Array, noise_variance: Scalar) -> "Belief":
-        """The posterior after seeing y = x·β + noise.
+        """The posterior after seeing y = x·β + noise."""
+        return self.corrected(x, y - jnp.sum(self.mean.total * x), with_rounding(noise_variance, y))
+
+    def doubt(self, x: jax.Array) -> jax.Array:
+        """The variance of x·β."""
+        pull, spread = ((each * x[:, None]).sum(0) for each in (self.walk, self.root))
+        return jnp.sum(spread * spread) + jnp.maximum(jnp.sum(pull * x), 0)
+
+    def corrected(self, x: jax.Array, error: jax.Array, noise_variance: Scalar) -> "Belief":
+        """The posterior after the mean missed x·β + noise by this `error`.
 
         To the root, the walk is more noise, and Potter's update applies. The walk then makes up
         for its share of whatever error is left.
         """
         pull, spread = ((each * x[:, None]).sum(0) for each in (self.walk, self.root))
-        noise = _with_rounding(noise_variance, y) + jnp.maximum(jnp.sum(pull * x), 0)
+        noise = noise_variance + jnp.maximum(jnp.sum(pull * x), 0)
         variance = jnp.sum(spread * spread) + noise
         gain = safe_divide(jnp.sum(self.root * spread[None], 1), variance)
         left = safe_sqrt(safe_divide(noise, variance))
-        error = y - jnp.sum(self.mean.total * x)
         shrink = gain / (1 + left) + pull * safe_divide(left, noise)
         taken = pull * safe_divide(1, safe_sqrt(noise))
         return Belief(
@@ -80,7 +89,7 @@ class Belief(NamedTuple):
         covariance, walked, rows = self.root @ self.root.T + self.walk, jnp.cumsum(steps), len(y)
         # Only the lower triangle is read, where a column is the earlier of two rounds.
         crossed = covariance @ x.T + walked[None] * x.T
-        targets = x @ crossed + jnp.diag(_with_rounding(noise_variance, y))
+        targets = x @ crossed + jnp.diag(with_rounding(noise_variance, y))
         last = covariance + walked[-1] * jnp.eye(len(covariance))
         factor, sound = cholesky(jnp.block([[targets, crossed.T], [crossed, last]]))
         moves = moves_by_round(
@@ -90,6 +99,6 @@ class Belief(NamedTuple):
         return later, self.mean.total[None] + moves[:-1], sound
 
 
-def _with_rounding(noise_variance: Scalar, y: jax.Array) -> jax.Array:
+def with_rounding(noise_variance: Scalar, y: jax.Array) -> jax.Array:
     """Rounding is noise too. Without it, a filter told of no noise would chase it."""
     return noise_variance + jnp.square(float_limits().eps * jax.lax.stop_gradient(y))

@@ -5,17 +5,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from driftswarm.backend.reductions import sum_last
+from driftswarm.backend.reductions import weighted_sum
 from driftswarm.core.component import Scalar, count, number
+from driftswarm.predictors.filters import evidence
+from driftswarm.predictors.filters.blocks import Blocks
 from driftswarm.predictors.filters.filter_mixture import Filters
 from driftswarm.predictors.learner import LearnerState, LinearLearner
 from driftswarm.predictors.task import Observation
 
 
 class RunLengthState(NamedTuple):
-    """A filter for each guess, as one swarm; how many rounds each has seen; and the prior mean."""
+    """A filter for each guess, its weight and how many rounds it has seen; and the prior mean."""
 
     filters: Filters
+    weight: jax.Array
     lengths: jax.Array
     start: jax.Array
 
@@ -39,6 +42,7 @@ class RunLength(LinearLearner, kind="run_length"):
         noise_variance: The variance of a target around x·β.
         prior_variance: The variance of each coefficient of a new truth.
         size: The number of guesses that it keeps.
+        recent: How many of the latest rounds count as "just now" for `change_chance`.
 
     References:
         Adams and MacKay (2007), *Bayesian Online Changepoint Detection*; Fearnhead and Liu (2007),
@@ -58,25 +62,37 @@ class RunLength(LinearLearner, kind="run_length"):
     noise_variance: Scalar = number(0.09, above=0)
     prior_variance: Scalar = number(1.0, at_least=0)
     size: int = count(16, at_least=2, at_most=4096)
+    recent: int = count(8)
 
     @property
     def continuous(self) -> bool:
         return False
 
     def init(self, params: jax.Array) -> RunLengthState:
-        filters = self._fresh(params, self.size)
-        filters = filters._replace(weight=jnp.eye(self.size, 1))
-        return RunLengthState(filters, jnp.zeros(self.size, jnp.int32), params)
+        filters, weight = self._fresh(params).repeated(self.size), jnp.eye(self.size)[0]
+        return RunLengthState(filters, weight, jnp.zeros(self.size, jnp.int32), params)
 
     def params(self, state: RunLengthState) -> jax.Array:
-        return sum_last(state.filters.mean[..., 0] * state.filters.weight.T)
+        return weighted_sum(state.filters.mean[0], state.weight)
 
     def predictive_variance(self, state: RunLengthState, x: jax.Array) -> jax.Array:
-        filters = state.filters
-        means, weights = x @ filters.mean[..., 0], filters.weight[:, 0]
-        doubts = jnp.einsum("...i,ijk,...j->...k", x, filters.covariance[..., 0], x)
-        apart = means - (means @ weights)[..., None]
-        return (self.noise_variance * (1 + doubts) + apart * apart) @ weights
+        def variance(x: jax.Array) -> jax.Array:
+            spread = state.filters.view(x).variances(state.weight)
+            return self.noise_variance + weighted_sum(spread, state.weight)
+
+        return jnp.vectorize(variance, signature="(p)->()")(x)  # type: ignore[no-any-return]
+
+    def change_chance(self, state: RunLengthState) -> jax.Array:
+        """Give the chance that the truth was drawn anew in the last `recent` rounds.
+
+        Args:
+            state: The state from `init` or the latest `update`.
+
+        Returns:
+            One number from 0 to 1. The first truth counts as a draw.
+        """
+        is_recent = (state.lengths > 0) & (state.lengths <= self.recent)
+        return jnp.sum(state.weight * is_recent) / (1 - self.rate)
 
     def run_lengths(self, state: RunLengthState | LearnerState) -> tuple[jax.Array, jax.Array]:
         """Give the posterior of the run length, for the coming round.
@@ -88,20 +104,26 @@ class RunLength(LinearLearner, kind="run_length"):
             How many rounds each guess has learned from, and its probability.
         """
         own = state.own if isinstance(state, LearnerState) else state
-        return own.lengths, own.filters.weight[:, 0]
+        return own.lengths, own.weight
 
     def update(self, state: RunLengthState, observation: Observation) -> RunLengthState:
-        seen = state.filters.observed(observation.x, observation.y, None, 0.0)
-        weakest = (jnp.arange(self.size) == jnp.argmin(seen.weight[:, 0]))[:, None]
-        kept, fresh = jnp.where(weakest, 0, seen.weight), self._fresh(state.start, 1)
-        filters = seen._replace(
-            mean=jnp.where(weakest[None], fresh.mean, seen.mean),
-            covariance=jnp.where(weakest[None, None], fresh.covariance, seen.covariance),
-            weight=jnp.where(weakest, self.rate, kept * ((1 - self.rate) / kept.sum())),
+        view = state.filters.view(observation.x)
+        found = evidence.of_number(
+            observation.y - view.output, view.doubt, self.noise_variance, state.weight
         )
-        return RunLengthState(filters, jnp.where(weakest[:, 0], 0, state.lengths + 1), state.start)
+        weight = evidence.reweighted(state.weight, found)
+        weakest = jnp.arange(self.size) == jnp.argmin(weight)
+        kept, fresh = jnp.where(weakest, 0, weight), self._fresh(state.start)
+        filters = jax.tree.map(
+            lambda new, old: jnp.where(jnp.broadcast_to(weakest, old.shape), new, old),
+            fresh,
+            state.filters.corrected(view, found),
+        )
+        weight = jnp.where(weakest, self.rate, kept * ((1 - self.rate) / kept.sum()))
+        return RunLengthState(
+            filters, weight, jnp.where(weakest, 0, state.lengths + 1), state.start
+        )
 
-    def _fresh(self, start: jax.Array, members: int) -> Filters:
-        size = jnp.full((members, 1), self.prior_variance / self.noise_variance)
-        certain = Filters.certain(start, self.noise_variance, members, 1)
-        return certain.widened(jnp.eye(len(start)), size)
+    def _fresh(self, start: jax.Array) -> Filters:
+        covariance = Blocks(1, len(start)).diagonal(jnp.full_like(start, self.prior_variance))
+        return Filters(start[None, :, None], covariance[..., None])

@@ -11,13 +11,14 @@ from driftswarm.core.component import PyTree
 from driftswarm.core.doubled import Doubled
 from driftswarm.core.errors import StudyError
 from driftswarm.predictors.filters.belief import Belief
-from driftswarm.predictors.filters.filter_swarm import FilterSwarmState
+from driftswarm.predictors.filters.filter_swarm import SwarmBelief
+from driftswarm.predictors.filters.format_1 import swarm_of_format_1
 from driftswarm.predictors.least_squares.window import WindowState
 from driftswarm.predictors.swarm.adaptive import AdaptiveState
 from driftswarm.predictors.swarm.state import EnsembleState
 from driftswarm.predictors.swarm.step_size import StepSizeState
 
-_ADDED_SINCE_FORMAT_1 = {EnsembleState: "skipped", FilterSwarmState: "units", Belief: "walk"}
+_ADDED_SINCE_FORMAT_1 = {EnsembleState: "skipped", Belief: "walk"}
 _ROUNDED_IN_FORMAT_1 = ("sums", "previous", "tails")
 
 
@@ -69,7 +70,7 @@ def _read(like: PyTree, stored: Iterator[jax.Array]) -> PyTree:
 
 
 def _read_format_1(like: PyTree, stored: Iterator[jax.Array]) -> PyTree:
-    changed: Any = (*_ADDED_SINCE_FORMAT_1, WindowState, AdaptiveState, StepSizeState)
+    changed: Any = (*_ADDED_SINCE_FORMAT_1, WindowState, AdaptiveState, StepSizeState, SwarmBelief)
 
     def field(node: Any, name: str) -> PyTree:
         fresh = getattr(node, name)
@@ -86,6 +87,8 @@ def _read_format_1(like: PyTree, stored: Iterator[jax.Array]) -> PyTree:
         return found
 
     def part(node: Any) -> PyTree:
+        if isinstance(node, SwarmBelief):
+            return swarm_of_format_1(node, stored)
         if isinstance(node, changed):
             return node._make([field(node, name) for name in node._fields])
         return _read(node, stored)

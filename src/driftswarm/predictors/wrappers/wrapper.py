@@ -129,6 +129,9 @@ class Wrapper(Composite):
     def predictive_variance(self, state: Wrapped, x: jax.Array) -> jax.Array | None:
         return self.learner.predictive_variance(state.inner, x)
 
+    def change_chance(self, state: Wrapped) -> jax.Array | None:
+        return self.learner.change_chance(state.inner)
+
     def reveal(self, state: Wrapped, changed: jax.Array) -> Wrapped:
         return state._replace(inner=self.learner.reveal(state.inner, changed))
 

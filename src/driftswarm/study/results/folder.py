@@ -14,7 +14,7 @@ import filelock
 import xarray as xr
 
 from driftswarm.core.errors import StudyError
-from driftswarm.study.results.identity import difference
+from driftswarm.study.results.identity import OLD_FILTERS, difference
 from driftswarm.study.results.netcdf import EDITED, decoded, encoded
 
 RESULTS = "results.nc"
@@ -57,7 +57,7 @@ class Folder:
             self._check_free(names)
             return None
         results = self.load()
-        if found := difference(results.attrs, described):
+        if (found := difference(results.attrs, described)) not in (None, OLD_FILTERS):
             raise StudyError(f"{self.path} holds a different study: {found}. {ELSEWHERE}")
         if results.sizes["run"] > runs:
             raise StudyError(

@@ -9,13 +9,19 @@ import jax
 import jaxlib
 
 import driftswarm
+from driftswarm.core.component import parts_of
 from driftswarm.core.paths import get_path
 from driftswarm.core.tables import with_defaults
+from driftswarm.predictors.filters.blocks import Blocks
+from driftswarm.predictors.filters.filter_swarm import FilterSwarm
+from driftswarm.predictors.filters.kalman import Kalman
 from driftswarm.simulation.simulation import Simulation
 from driftswarm.study.study import Study
 from driftswarm.worlds.regret import FIRST_TRUTH, StaticRegret
 
 FORMAT_VERSION = 1
+FILTERS = "filters"
+OLD_FILTERS = "its runs come from the filters of version 0.1, and cannot be mixed with new ones"
 _AMOUNT = ("runs", "standard_error", "reference")  # how much is done and shown, not which study
 
 
@@ -29,9 +35,20 @@ def describe(study: Study, points: Sequence[Simulation], code: Sequence[str]) ->
     described = {"study": json.dumps(study.to_table(), default=str)}
     if any(comparators := {_comparator(point) for point in points}):
         described["comparator"] = " or ".join(sorted(comparators))
+    if any(map(_has_new_filters, points)):
+        described[FILTERS] = "2"
     if code:
         described["code"] = hashlib.sha256("".join(code).encode()).hexdigest()
     return described
+
+
+def _has_new_filters(point: Simulation) -> bool:
+    """Whether it has a filter that learned otherwise in version 0.1."""
+    return any(
+        isinstance(each, FilterSwarm)
+        or (isinstance(each, Kalman) and Blocks.of(point.parameter_count, each.block).count > 1)
+        for _, each in parts_of(point)
+    )
 
 
 def _comparator(point: Simulation) -> str:
@@ -47,6 +64,7 @@ def identity(described: dict[str, Any]) -> str:
     """A digest that is equal for descriptions of the same study."""
     table = _values(described)
     essence = [table, list(table["sweep"]), described.get("code")]
+    essence += [described[FILTERS]] if FILTERS in described else []
     return hashlib.sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
 
 
@@ -59,7 +77,7 @@ def difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
         return "its sweep has the axes in another order"
     if stored.get("code") != wanted.get("code"):
         return "your own Python code, or the version of driftswarm or JAX that runs it, has changed"
-    return None
+    return OLD_FILTERS if stored.get(FILTERS) != wanted.get(FILTERS) else None
 
 
 def _values(described: dict[str, Any]) -> dict[str, Any]:
