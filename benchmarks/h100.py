@@ -131,15 +131,9 @@ def both(name: str) -> tuple[np.ndarray, np.ndarray]:
     library, plain = of_runs(workload, slope=name == "gradient")
     rival = counted(plain, keys)
     if name == "built-in":
-        # Plain JAX plays each baseline apart. Eight told swarms hold as many filters as ours.
-        for learner, copies in {
-            "forgetting": 1,
-            "kalman": 1,
-            "floor": 1,
-            "filter_swarm": 8,
-        }.items():
+        for learner in ("forgetting", "kalman", "floor", "untold"):  # plain JAX plays each apart
             alone = of_runs(workload._replace(learner=learner, mutants=0), slope=False)[1]
-            rival += counted(alone, np.tile(keys, (copies, 1)))
+            rival += counted(alone, keys)
         simulation = ds.load_study().simulation
         library = jax.vmap(lambda key: ds.simulate(simulation, key, workload.steps, every=4).regret)
     return _of_study(workload) if "ds.run" in name else counted(library, keys), rival

@@ -90,7 +90,7 @@ def _scan(workload: Workload) -> Pair:
 def _replay(workload: Workload) -> Pair:
     """Plain JAX does only the heaviest parts: as many ridge fits and filters, in float64."""
     x, y = _stream(workload)
-    discounts, variances = np.append(1, 1 - 0.5 ** np.arange(1, 13)), np.geomspace(1e-9, 1, 128)
+    discounts, variances = np.append(1, 1 - 0.5 ** np.arange(1, 13)), np.geomspace(1e-9, 1, 64)
 
     def errors(learner: learners.Learner, rows: Any) -> jax.Array:
         def step(state: Any, row: Any) -> tuple[Any, jax.Array]:

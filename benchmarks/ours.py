@@ -58,6 +58,7 @@ def _learner(workload: Workload) -> ds.Predictor:
         workload.drift_rate,
         workload.jump_scale,
     )
+    noise = None if workload.model == "logistic" else workload.noise
     return {
         "erm": ds.ERM(ridge=workload.ridge),
         "kalman": ds.Kalman(process_variance=rate * scale**2, noise_variance=workload.noise**2),
@@ -65,7 +66,8 @@ def _learner(workload: Workload) -> ds.Predictor:
         "forgetting": ds.ERM(ridge=workload.ridge, discount=FORGETTING),
         "window": ds.Window(ridge=workload.ridge, length=WINDOW),
         "segment": ds.Segment(),
-        "filter_swarm": ds.FilterSwarm(rate=rate, scale=scale, noise=workload.noise, size=FILTERS),
+        "filter_swarm": ds.FilterSwarm(rate=rate, scale=scale, noise=noise, size=FILTERS),
+        "untold": ds.FilterSwarm(),
         "bank": ds.Bank(),
         "sgd": sgd,
         "adam": ds.Optax(optimizer="adam", learning_rate=workload.step_size),

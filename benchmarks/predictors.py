@@ -34,7 +34,6 @@ def costs(repeats: int) -> list[bool]:
         "standardised": _study(ds.Standardised(learner=SGD)),
         "in a world of your own": _study(SGD, _Still(features=FEATURES)),
         "a swarm of 64 on it": _study(ds.Swarm(learner=SGD)),
-        "the untold filter swarm": _study(ds.FilterSwarm()),
     }
     rng = np.random.default_rng(0)
     x = rng.normal(size=(ROWS, FEATURES))

@@ -15,7 +15,7 @@ MOST_LOSS_COST, MOST_SELECTION_COST, MOST_VMAP_COST, LEAST_FILTER_GAIN = 3, 2.5,
 _RULES = ("uniform", "leader", "fixed_share", "adahedge", "ml_poly", "allora", "auto")
 _RULES += ("boa", "adanormalhedge", "sleeping")
 _RIVALS = ("ogd", "ons", "ader", "cbce", "coin_betting", "run_length", "page_hinkley", "adwin")
-_LEARNERS = ("forgetting", "window", "segment", "floor", "filter_swarm", "bank", "adam")
+_LEARNERS = ("forgetting", "window", "segment", "floor", "filter_swarm", "untold", "bank", "adam")
 _NETWORK = {"model": "mlp", "learner": "sgd", "features": 4, "mutants": 64, "step_size": 0.1}
 _LABELS = {"model": "logistic", "loss": "log", "learner": "sgd", "step_size": 0.1}
 
@@ -26,12 +26,19 @@ def _swarm(name: str, interface: str = "run", **changes: Any) -> tuple[str, Work
 
 def _alone(learner: str, features: int, interface: str = "run") -> tuple[str, Workload]:
     """Larger problems get fewer runs, so that no row takes long."""
-    is_cubic = learner in ("forgetting", "window", "bank", "filter_swarm", "run_length")
+    is_cubic = learner in ("forgetting", "window", "bank", "filter_swarm", "untold", "run_length")
     runs = max(32, min(2048, (2**14 if is_cubic else 2**18) // features**2))
     name, step_size = f"{learner}, {features} features", 0.1 / features
     sizes = {"runs": 1, "steps": 100 * runs} if interface == "scan" else {"runs": runs}
     settings = {"learner": learner, "features": features, "mutants": 0, "step_size": step_size}
     return _swarm(name, interface, **settings, **sizes)
+
+
+def _filter(learner: str, model: dict[str, Any]) -> tuple[str, Workload]:
+    runs = 256 if learner == "kalman" or model is _LABELS else 16
+    return _swarm(
+        f"{learner}, {model['model']}", **model | {"learner": learner, "mutants": 0}, runs=runs
+    )
 
 
 def _world(world: str, features: int) -> tuple[str, Workload]:
@@ -54,6 +61,9 @@ ROWS = dict(
         *(_alone(name, n) for name in (*_LEARNERS, "sgd") for n in (4, 32)),
         *(_alone(name, 8) for name in ("frozen", "delayed")),
         _alone("sgd", 256),
+        _alone("untold", 8),
+        *(_filter(name, _NETWORK) for name in ("kalman", "filter_swarm", "untold")),
+        *(_filter(name, _LABELS) for name in ("kalman", "filter_swarm")),
         *(_alone(name, n) for name in _RIVALS for n in (4, 32)),
         *(_world(name, n) for name in CHANGES for n in (4, 32)),
         *(_alone("sgd", n, "choose") for n in (4, 32)),
@@ -81,6 +91,11 @@ ROWS = dict(
         _swarm("4096 mutants", "scan", runs=1, mutants=4096),
         *(_alone(name, n, "scan") for name in ("kalman", "erm", "sgd") for n in (4, 64)),
         *(_alone(name, 8, "scan") for name in ("ons", "ader")),
+        _swarm("untold, 8 features", "scan", learner="untold", mutants=0, runs=1, steps=20_000),
+        *(
+            _swarm("untold, 8 features", each, learner="untold", mutants=0, runs=16)
+            for each in ("vmap", "grad")
+        ),
         *(
             _swarm(f"{n} features", "replay", features=n, runs=1, steps=t)
             for n, t in ((3, 20_000), (32, 2000))

@@ -94,7 +94,7 @@ def test_files_and_python_give_the_same_error(load, path, value, fix):
         ),
         (
             "model = 'mlp'",
-            "learner.kind = 'erm' fits only the linear model, not mlp. Use kind = \"optax\"",
+            'learner.kind = \'erm\' fits only the linear model, not mlp. Use "kalman", "filter_sw',
         ),
         ("model = 'mlp'\nlearner = 'bank'", "learner.learners.short.kind = 'erm' fits only"),
         (

@@ -102,11 +102,11 @@ def test_its_log_loss_is_within_the_prior_odds_of_the_true_segments_only_if_it_e
     (x, y), rate = redrawn(200, 50), 0.02
 
     def log_loss(learner):
-        filters = states_of(learner, x, y).filters
-        means = np.einsum("ti,tik->tk", x, filters.mean[..., 0])
-        doubts = np.einsum("ti,tijk,tj->tk", x, filters.covariance[..., 0], x)
-        densities = stats.norm.pdf(y[:, None], means, np.sqrt(0.09 * (1 + doubts)))
-        return -np.log((densities * filters.weight[..., 0]).sum(1)).sum()
+        filters, weight, *_ = states_of(learner, x, y)
+        means = np.einsum("ti,tik->tk", x, filters.mean[:, 0])
+        doubts = np.einsum("ti,tijk,tj->tk", x, filters.covariance[:, 0], x)
+        densities = stats.norm.pdf(y[:, None], means, np.sqrt(0.09 + doubts))
+        return -np.log((densities * weight).sum(1)).sum()
 
     bound = (
         -sum(map(evidence, np.split(x, 4), np.split(y, 4)))

@@ -37,6 +37,7 @@ TABLE = [
     ("learner", ds.Segment()),
     ("learner", ds.Floor()),
     ("learner", ds.FilterSwarm()),
+    ("learner", ds.Kalman(block=2)),
     ("learner", ds.FilterSwarm(rate=0.01, scale=0.3, noise=0.3, size=4)),
     ("learner", ds.Frozen(learner=ds.Kalman(), rounds=25)),
     (

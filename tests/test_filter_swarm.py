@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,51 +8,93 @@ import pytest
 import driftswarm as ds
 from benchmarks import agreement
 from benchmarks.interfaces import INTERFACES
+from benchmarks.textbook.untold import untold
 from benchmarks.workload import Workload
+from driftswarm.predictors.filters import hypotheses
+from driftswarm.predictors.filters.blocks import Blocks
 from driftswarm.predictors.filters.filter_mixture import Filters
+from driftswarm.predictors.filters.population import Population
 from tests.helpers import fits
 
+EYE, ZERO, BEGUN = np.eye(2)[None], np.zeros(()), np.True_
 
-def moments(filters):
-    weight, mean, noise = (
-        np.asarray(a)[..., 0] for a in (filters.weight, filters.mean, filters.noise)
-    )
-    centre = mean @ weight
-    within = np.asarray(filters.covariance)[..., 0] @ (weight * noise)
-    return centre, within + (mean - centre[:, None]) * weight @ (mean - centre[:, None]).T
+
+def moments(population):
+    weight, mean = np.asarray(population.weight), np.asarray(population.filters.mean[0])
+    apart = mean - (mean @ weight)[:, None]
+    return mean @ weight, np.asarray(
+        population.filters.covariance[0]
+    ) @ weight + apart * weight @ apart.T
+
+
+def past_its_opening(plan, recent=0):
+    return Population.first(plan, Blocks(1, 2), recent)._replace(age=jnp.int32(plan.opening))
 
 
 def test_a_mutation_keeps_the_mixtures_moments_and_adds_the_jumps(float64):
-    rng = np.random.default_rng(0)
-    roots = rng.normal(size=(3, 3, 5, 1))
-    before = Filters(
-        jnp.asarray(rng.normal(size=(3, 5, 1))),
-        jnp.einsum("ikms,jkms->ijms", roots, roots),
-        jnp.full((5, 1), 0.7),
-        jnp.asarray(rng.dirichlet(np.ones(5))[:, None]),
-        jnp.zeros(1),
-    )
-    after = before.mutated(jnp.eye(3), jnp.array([0.1]), jnp.array([2.0]))
-    np.testing.assert_allclose(after.weight.sum(), 1)
-    np.testing.assert_allclose(moments(after)[0], moments(before)[0])
-    np.testing.assert_allclose(moments(after)[1], moments(before)[1] + 0.1 * 2 * 0.7 * np.eye(3))
-    assert (after.mean != before.mean).any(0).sum() == 1
+    rng, plan = np.random.default_rng(0), hypotheses.told(2, False, 4, 0.1, 2.0, 0.7)
+    mutated, fresh = jax.jit(lambda own: own.mutated(plan, EYE, BEGUN)), past_its_opening(plan)
+    for _ in range(20):
+        roots = rng.normal(size=(1, 2, 2, 5))
+        covariance = np.einsum("bikm,bjkm->bijm", roots, roots)
+        filters = Filters(rng.normal(size=(1, 2, 5)), covariance, fresh.filters.traits)
+        before = fresh._replace(filters=filters, weight=rng.dirichlet(np.full(5, 0.5)))
+        after = mutated(before)
+        np.testing.assert_allclose(after.weight.sum(), 1)
+        np.testing.assert_allclose(moments(after)[0], moments(before)[0])
+        np.testing.assert_allclose(moments(after)[1], moments(before)[1] + 0.1 * 2 * 0.7 * EYE[0])
 
 
 def test_learning_the_noise_gives_the_conjugate_posterior_and_evidence(float64):
-    rng, priors = np.random.default_rng(0), np.array([0.1, 30.0])
+    rng, plan = np.random.default_rng(0), hypotheses.walks_only(2, np.zeros(2), np.inf)
     x, y = rng.normal(size=(9, 2)), rng.normal(size=9)
-    filters = Filters.certain(jnp.zeros(2), 0.0, 2, 1).widened(
-        jnp.eye(2), jnp.asarray(priors[:, None])
-    )
-    for rounds, row in enumerate(zip(x, y, strict=True)):
-        filters = filters.observed(*map(jnp.asarray, row), jnp.asarray(float(rounds)), 1.0)
-    marginals = [np.eye(9) + prior * x @ x.T for prior in priors]
+    found = Population.first(plan, Blocks(1, 2)).unsure(plan, EYE)
+    observed = jax.jit(lambda own, x, y: own.observed(plan, x, ZERO, y))
+    for row in zip(x, y, strict=True):
+        found = observed(found, *row)
+    marginals = [np.eye(9) + prior * x @ x.T for prior in plan.priors]
     squares = np.array([y @ np.linalg.solve(marginal, y) for marginal in marginals])
     evidence = np.linalg.det(marginals) ** -0.5 * squares**-4.5
-    np.testing.assert_allclose(filters.noise[:, 0], squares / 9)
-    np.testing.assert_allclose(filters.weight[:, 0], evidence / evidence.sum())
-    np.testing.assert_allclose(filters.mean[:, 1, 0], 30 * x.T @ np.linalg.solve(marginals[1], y))
+    mean = plan.priors[1] * x.T @ np.linalg.solve(marginals[1], y)
+    np.testing.assert_allclose(np.exp(found.filters.traits.noise.logarithm), squares / 9, rtol=1e-5)
+    np.testing.assert_allclose(found.weight, evidence / evidence.sum(), rtol=1e-4)
+    np.testing.assert_allclose(found.filters.mean[0, :, 1], mean)
+
+
+def test_it_is_close_to_the_posterior_over_every_history_of_jumps(float64):
+    rate, jump, noise, rounds = 0.05, 1.0, 0.09, 9
+    plan = hypotheses.told(2, False, 15, rate, jump / noise, noise)
+    first = past_its_opening(plan, 4)._replace(weight=jnp.eye(16)[0])
+    first = first._replace(filters=first.filters.widened(EYE, jnp.full(16, 0.01)))
+
+    @jax.jit
+    def played(x, y):
+        def step(own, row):
+            return own.observed(plan, row[0], ZERO, row[1]).mutated(plan, EYE, BEGUN), None
+
+        last = jax.lax.scan(step, first, (x, y))[0]
+        return last.mean, last.changes.sum()
+
+    histories = np.array(list(itertools.product([0], *[(0, 1)] * (rounds - 1))))
+    variances, times = 0.01 + jump * histories.cumsum(1), np.arange(rounds)
+    found, exact = [], []
+    for rng in map(np.random.default_rng, range(30)):
+        x, truth = (
+            rng.normal(size=(rounds, 2)),
+            np.outer(times >= rng.integers(2, 12), rng.normal(size=2)),
+        )
+        y = (x * truth).sum(1) + noise**0.5 * rng.normal(size=rounds)
+        marginals = variances[:, np.minimum.outer(times, times)] * (x @ x.T) + noise * np.eye(
+            rounds
+        )
+        solved = np.linalg.inv(marginals) @ y
+        odds = np.exp(-solved @ y / 2) * (rate / (1 - rate)) ** histories.sum(1)
+        odds /= np.sqrt(np.linalg.det(marginals))
+        is_recent = histories[:, -4:].any(1) * (1 - rate)  # and not again in the coming round
+        exact.append(odds @ np.column_stack([solved * variances @ x, is_recent]) / odds.sum())
+        found.append(np.append(*played(x, y)))
+    assert np.ptp(np.array(exact)[:, 2]) > 0.9
+    np.testing.assert_allclose(found, exact, atol=0.06)
 
 
 @pytest.mark.long
@@ -93,6 +136,25 @@ def test_one_features_units_do_not_matter(units):
 def test_it_is_told_everything_or_nothing():
     with pytest.raises(ds.StudyError, match=r"learner\.scale = None is missing\. Give all"):
         ds.replace(ds.Simulation(), {"learner": ds.FilterSwarm(rate=0.01)})
+    with pytest.raises(ds.StudyError, match=r"learner\.noise = None is missing\. Give all"):
+        ds.replace(ds.Simulation(), {"learner": ds.FilterSwarm(rate=0.01, scale=1)})
+    labels = ds.Task(features=2, model=ds.Logistic(), loss=ds.Log())
+    with pytest.raises(ds.StudyError, match="labels have none"):
+        ds.FilterSwarm(rate=0.01, scale=1, noise=1).init(jax.random.key(0), labels)
+
+
+@pytest.mark.long
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("before", "after", "jump"), [(1e-4, 1, 1), (1, 1e-3, 1), (0.1, 0.1, 1e4), (0, 0.1, 1)]
+)
+def test_no_change_of_noise_or_truth_is_so_large_that_it_is_taken_for_wild_for_good(
+    before, after, jump
+):
+    rng, is_later = np.random.default_rng(0), np.arange(2000) >= 1000
+    x, truth = rng.normal(size=(2000, 3)), np.outer(is_later, [jump, -jump, 0]) + rng.normal(size=3)
+    y = (x * truth).sum(1) + np.where(is_later, after, before) * rng.normal(size=2000)
+    assert np.abs(fits(ds.FilterSwarm(), x, y) - truth)[1300:].max() < after
 
 
 def regrets(rate, scale, noise, sweep):
@@ -139,7 +201,24 @@ def test_told_nothing_it_stays_near_the_kalman_filter_where_that_is_best(world):
 
 @pytest.mark.long
 @pytest.mark.exhaustive
-def test_it_agrees_with_the_plain_version():
-    workload = Workload(learner="filter_swarm", mutants=0, runs=256, steps=1000)
+@pytest.mark.parametrize("learner", ["filter_swarm", "untold"])
+def test_it_agrees_with_the_plain_version(learner):
+    workload = Workload(learner=learner, mutants=0, runs=256, steps=1000)
     ours, plain = (play() for play in INTERFACES["run"](workload))
     assert agreement.gap(ours, plain) < 4 < agreement.gap(1.15 * ours, plain)
+
+
+@pytest.mark.extended
+def test_untold_it_follows_the_plain_version_round_by_round(float64):
+    rng = np.random.default_rng(0)
+    x, truth = rng.normal(size=(400, 3)), np.repeat(rng.normal(size=(4, 3)), 100, 0)
+    y = (x * truth).sum(1) + 0.3 * rng.standard_t(2, 400)
+    start, learn = untold(jnp.zeros(3), lambda fit, x: (fit @ x, x))
+
+    def step(state, row):
+        later = learn(state, *row, False)
+        return later, later[0]
+
+    np.testing.assert_allclose(
+        fits(ds.FilterSwarm(), x, y), jax.lax.scan(step, start, (x, y))[1], atol=1e-4
+    )

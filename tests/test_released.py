@@ -10,6 +10,7 @@ import xarray as xr
 
 import driftswarm as ds
 from driftswarm.study.execution.job import Job
+from driftswarm.study.results.folder import Folder
 from driftswarm.study.results.identity import difference
 from tests.helpers import DATA, assert_refused, contents
 from tests.studies import LIGHT, report
@@ -77,6 +78,18 @@ def test_an_unfinished_study_keeps_its_finished_runs(tmp_path, computed):
     assert np.isnan(results["regret_exponent"]).all()
     stored = list(xr.load_dataset(RELEASED / "finished" / "results.nc").data_vars)
     xr.testing.assert_allclose(results[stored], fresh[stored], rtol=1e-3)
+
+
+@pytest.mark.extended
+@pytest.mark.usefixtures("no_report")
+def test_runs_of_the_released_filter_swarm_are_given_back_but_not_mixed_with_new_ones(tmp_path):
+    simulation = ds.Simulation(learner=ds.FilterSwarm(size=2), swarm=None)
+    study, folder = ds.Study(simulation=simulation, steps=8, runs=2), Folder(tmp_path)
+    results = ds.run(study, out=tmp_path)
+    del results.attrs["filters"]
+    folder.store(results, [])
+    xr.testing.assert_equal(ds.run(study, out=tmp_path), results)
+    assert_refused(ds.replace(study, {"runs": 3}), tmp_path, "filters of version 0.1")
 
 
 SWEPT = ds.Study(

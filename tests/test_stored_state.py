@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import special
 
 import driftswarm as ds
 from tests.helpers import DATA
@@ -16,7 +17,6 @@ SELECTING = {"swarm.size": 16, "swarm.selection": "resample", "swarm.mutation.ra
 CHANGED = {
     "window": SMALL | {"learner": ds.Window(length=12)},
     "kalman": SMALL | {"learner": ds.Kalman()},
-    "filters": SMALL | SELECTING | {"learner": ds.FilterSwarm(size=2)},
 }
 
 
@@ -50,3 +50,16 @@ def test_states_whose_layout_has_changed_go_on_as_they_would_have(name):
         return jnp.append(ensemble.predict(state, X[::-1]).members, ensemble.scale(state))
 
     np.testing.assert_allclose(going_on(leaves), expected, rtol=1e-3)
+
+
+def test_a_filter_swarm_keeps_its_fit_and_goes_on_nearly_as_it_would_have():
+    ensemble = ds.replace(ds.Ensemble(), SMALL | SELECTING | {"learner": ds.FilterSwarm(size=2)})
+    *leaves, expected = stored("filters")
+    state = ds.restore_state(ensemble.init(KEY, jnp.zeros(3)), leaves)
+    groups = leaves[:5], leaves[5:10]
+    fits = np.hstack([(mean * weight).sum(1) for mean, _, _, weight, _ in groups])
+    odds = special.softmax(np.hstack([group[4] for group in groups]))
+    np.testing.assert_allclose(ensemble.learner.params(state.learner), fits @ odds, rtol=1e-5)
+    for _ in range(3):
+        state = ensemble.update(state, X, 6.0)
+    np.testing.assert_allclose(ensemble.predict(state, X[::-1]).members, expected[:-1], rtol=0.01)

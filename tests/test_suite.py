@@ -103,7 +103,7 @@ def test_a_predictor_sits_out_what_it_is_not_made_for():
     assert not refusal("jumps", Flat(), traces=True)
     assert refusal("network", Flat(), traces=True).startswith("it raised TypeError")
     assert "must give 5 numbers" in refusal("classes", Last(), traces=True)
-    assert "fits only the linear model" in refusal("logistic", ds.Kalman())
+    assert "fits only the linear model" in refusal("logistic", ds.ERM())
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_predictor_sits_out_what_it_is_not_made_for():
         ({"learners": {"mine": ds.Floor()}}, "uses hindsight"),
         ({"learners": {"mine": ds.Optax}}, "wrong type"),
         ({"learners": {"mine": ds.Optax(learning_rate=-1)}}, "out of range"),
-        ({"learners": {"mine": ds.Kalman()}, "worlds": ["network"]}, "applies to none"),
+        ({"learners": {"mine": ds.ERM()}, "worlds": ["network"]}, "applies to none"),
         (
             {"learners": {"mine": ds.Optax()}, "choose": {"learning_rate": [1]}},
             "Begin with its name",

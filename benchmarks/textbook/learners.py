@@ -1,5 +1,6 @@
 """Learners, at the library's default settings. The first part of each state is the fit."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from benchmarks.textbook import models, rules
+from benchmarks.textbook.untold import untold
 from benchmarks.workload import DELAY, FILTERS, FORGETTING, WINDOW, Workload
 
 
@@ -21,14 +23,20 @@ class Learner(NamedTuple):
 def learner_of(workload: Workload, params: jax.Array) -> Learner:
     """The workload's learner, from these starting parameters."""
     jump, noise, kind = workload.jump_scale**2, workload.noise**2, workload.learner
+    tangent = functools.partial(_tangent, workload)
     makers: dict[str, Callable[[], Learner]] = {
         "erm": lambda: kalman(params, 1 / workload.ridge, 1, None),  # recursive least squares
-        "kalman": lambda: kalman(params, 1, noise, lambda _: workload.drift_rate * jump),
+        "kalman": lambda: (
+            kalman(params, 1, noise, lambda _: workload.drift_rate * jump)
+            if workload.model == "linear"
+            else _extended(params, workload)
+        ),
         "floor": lambda: kalman(params, 1, noise, lambda changed: changed * jump),
         "forgetting": lambda: forgetting(params, workload.ridge, FORGETTING),
         "window": lambda: _window(params, workload.ridge),
         "segment": lambda: _segment(params),
-        "filter_swarm": lambda: _filter_swarm(params, workload.drift_rate, jump, noise),
+        "filter_swarm": lambda: _filter_swarm(params, workload),
+        "untold": lambda: Learner(*untold(params, tangent)),
         "bank": lambda: _bank(params, workload),
         "frozen": lambda: _frozen(_gradient(params, workload)),
         "delayed": lambda: _delayed(_gradient(params, workload)),
@@ -94,11 +102,55 @@ def _segment(params: jax.Array) -> Learner:
     return Learner((params, eye), learn)
 
 
-def _filter_swarm(params: jax.Array, rate: float, jump: float, noise: float) -> Learner:
+def _tangent(workload: Workload, fit: jax.Array, x: jax.Array) -> Any:
+    """The output, or the log-odds, and its slopes."""
+    if workload.model != "mlp":
+        return fit @ x, x
+    return jax.value_and_grad(lambda fit: models.apply(workload, fit, x))(fit)
+
+
+def _linearised(workload: Workload, fit: jax.Array, x: jax.Array, y: jax.Array) -> Any:
+    """What `observed` does to a mean and covariance, for the workload's model near the `fit`."""
+    value, slopes = _tangent(workload, fit, x)
+
+    def of_label(mean: jax.Array, covariance: jax.Array) -> Any:
+        gain = covariance @ x
+        factor = jax.lax.rsqrt(1 + jnp.pi / 8 * gain @ x)
+        chance = jax.nn.sigmoid(factor * mean @ x)
+        taken = jnp.outer(gain, gain) * factor**2 * chance * (1 - chance)
+        return (
+            mean + gain * factor * (y - chance),
+            covariance - taken,
+            -models.LOSSES["log"](chance, y),
+        )
+
+    target = y - value + slopes @ fit if workload.model == "mlp" else y
+    of_number = functools.partial(observed, x=slopes, y=target, noise=workload.noise**2)
+    return of_label if workload.model == "logistic" else of_number
+
+
+def _moderated(workload: Workload, mean: jax.Array, covariance: jax.Array) -> jax.Array:
+    is_logistic = workload.model == "logistic"
+    return mean * jax.lax.rsqrt(1 + jnp.pi / 8 * jnp.trace(covariance)) if is_logistic else mean
+
+
+def _extended(params: jax.Array, workload: Workload) -> Learner:
     eye = jnp.eye(len(params))
 
     def learn(state: Any, x: jax.Array, y: jax.Array, _changed: jax.Array) -> Any:
-        _, means, covariances, weights = state
+        widened = state[2] + workload.drift_rate * workload.jump_scale**2 * eye
+        later = _linearised(workload, state[0], x, y)(state[1], widened)[:2]
+        return _moderated(workload, *later), *later
+
+    return Learner((params, params, eye), learn)
+
+
+def _filter_swarm(params: jax.Array, workload: Workload) -> Learner:
+    """The cheapest told swarm, in which the weakest member gives way to each new guess."""
+    eye, rate, jump = jnp.eye(len(params)), workload.drift_rate, workload.jump_scale**2
+
+    def learn(state: Any, x: jax.Array, y: jax.Array, _changed: jax.Array) -> Any:
+        fit, means, covariances, weights = state
         weakest = jnp.argmin(weights)
         shares = (rate * weights).at[weakest].set(weights[weakest])
         total = shares.sum()
@@ -108,10 +160,12 @@ def _filter_swarm(params: jax.Array, rate: float, jump: float, noise: float) -> 
         widened = (jnp.einsum("k,kij->ij", shares, spreads) + rate * jump * eye) / total
         means, covariances = means.at[weakest].set(mean), covariances.at[weakest].set(widened)
         weights = ((1 - rate) * weights).at[weakest].set(total)
-        each = jax.vmap(observed, (0, 0, None, None, None))
-        means, covariances, evidence = each(means, covariances, x, y, noise)
+        means, covariances, evidence = jax.vmap(_linearised(workload, fit, x, y))(
+            means, covariances
+        )
         weights = jax.nn.softmax(jnp.log(weights) + evidence)
-        return weights @ means, means, covariances, weights
+        fits = jax.vmap(functools.partial(_moderated, workload))(means, covariances)
+        return weights @ fits, means, covariances, weights
 
     filters = jnp.tile(params, (FILTERS, 1)), jnp.tile(eye, (FILTERS, 1, 1))
     return Learner((params, *filters, jnp.full(FILTERS, 1 / FILTERS, float)), learn)

@@ -254,6 +254,6 @@ class LinearLearner(Learner):
 
     def check_task(self, checker: Checker, task: Task) -> None:
         name = task.model.kind or type(task.model).__name__
-        fix = 'Use "kalman", "filter_swarm" or "optax", which fit any model; or in your own loop, learner=None.'
+        fix = 'Use "kalman", "filter_swarm" or "optax"; or in your own loop, learner=None.'
         linear = type(task.model).apply is Linear.apply
         checker.require(linear, "kind", self.kind, f"fits only the linear model, not {name}. {fix}")

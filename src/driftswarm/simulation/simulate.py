@@ -59,8 +59,9 @@ def simulate(
         steps: The number of rounds.
         record: What else to keep. Give one or a list of "weights", "members", "truth", "data",
             "iterates", "predictions", "variances", "change_chances", and dicts from names to
-            functions. Each function is given the dict of the predictors' states before the round,
-            and returns any pytree of arrays. The learner, with any swarm around it, is under "base".
+            functions. Each function is given the dict of the predictors' states before the
+            round, and returns any pytree of arrays. The learner, with any swarm around it, is
+            under "base".
         every: Keep every so many rounds, and the last. Totals still count all rounds.
 
     Returns:

@@ -19,6 +19,7 @@ from driftswarm.core.validation import Checker, is_default
 from driftswarm.models.linear import Linear
 from driftswarm.models.losses import CrossEntropy, Loss, Squared, check_outputs
 from driftswarm.models.model import Model
+from driftswarm.predictors.filters.filter import Filter
 from driftswarm.predictors.least_squares.erm import ERM
 from driftswarm.predictors.predictor import Entry, Predictor
 from driftswarm.predictors.rules.auto import Auto

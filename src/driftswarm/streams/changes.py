@@ -1,4 +1,4 @@
-"""Change points, found in hindsight: where the filter swarm saw a jump, and the data bear it out."""
+"""Change points, found in hindsight: where the filter swarm saw a jump, and data bear it out."""
 
 import functools
 
@@ -39,10 +39,10 @@ def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Place
     y, size = (y - y.mean()) / (y.std() or 1), inputs.shape[1]
 
     @functools.cache
-    def fitted(start: int, end: int) -> tuple[Floats, Floats]:
+    def fitted(start: int, end: int) -> tuple[Floats, Floats, float]:
         own, spare = inputs[start:end], end - start - size
         if spare < 2:
-            return np.zeros(size), np.eye(size) * 1e12
+            return np.zeros(size), np.eye(size) * 1e12, 1e12
         inverse = np.linalg.inv(own.T @ own + 1e-9 * np.eye(size))
         fit = inverse @ (own.T @ y[start:end])
         errors = y[start:end] - own @ fit
@@ -50,12 +50,27 @@ def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Place
         sums = np.bincount(times[start:end] - times[start], errors)
         memory = np.clip(sums[1:] @ sums[:-1] / (sums @ sums + 1e-12), 0, 0.9)
         noise = max(errors @ errors, sums @ sums, 1e-12) / spare
-        return fit, inverse * noise * (1 + memory) / (1 - memory)
+        return fit, inverse * noise * (1 + memory) / (1 - memory), noise
 
     def evidence(change: int, ends: list[int]) -> float:
         place = ends.index(change)
-        (first, doubt), (second, more) = (fitted(*ends[n : n + 2]) for n in (place - 1, place))
+        (first, doubt, _), (second, more, _) = (
+            fitted(*ends[n : n + 2]) for n in (place - 1, place)
+        )
         return float((first - second) @ np.linalg.solve(doubt + more, first - second))
+
+    def placed(change: int, ends: list[int]) -> int:
+        """The nearby row that best parts the two laws, since a swarm may have seen a jump late."""
+        before, _, after = ends[ends.index(change) - 1 :][:3]
+        near = slice(
+            max(change - _NEARBY, (before + change) // 2 + 1),
+            min(change + _NEARBY, (change + after) // 2),
+        )
+        first, second = (
+            np.square(y[near] - inputs[near] @ fit) / noise + np.log(noise)
+            for fit, _, noise in (fitted(before, change), fitted(change, after))
+        )
+        return int(near.start + np.append(0, np.cumsum(first - second)).argmin())
 
     needed = special.chdtri(size, _FALSE_ALARMS / len(y))
     while kept:
@@ -64,4 +79,4 @@ def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Place
         if weight > needed and len(kept) <= _MOST_CHANGES:
             break
         kept.remove(weakest)
-    return np.array(kept, np.intp)
+    return np.array([placed(change, ends) for change in kept], np.intp)

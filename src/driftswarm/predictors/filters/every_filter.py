@@ -1,4 +1,4 @@
-"""The untold filter swarm and a bank of Kalman filters, with an intercept and their parts in view."""
+"""The untold filter swarm and a bank of Kalman filters, with an intercept, for a replay."""
 
 from typing import NamedTuple
 

@@ -75,7 +75,7 @@ class Filter(Learner):
         return False  # of the loss; a simulation sees for itself that it uses the model's
 
     def working_size(self, parameters: int) -> int:
-        """Count the numbers that a round goes over many times, so that a study can plan its batches.
+        """Count the numbers that a round goes over often, so that a study can plan its batches.
 
         Args:
             parameters: How many parameters it learns.

@@ -41,8 +41,8 @@ class Filters(NamedTuple):
     @staticmethod
     def certain(blocks: Blocks, members: int, traits: PyTree = ()) -> "Filters":
         """Filters that all hold a mean of 0, with no doubt yet."""
-        shapes = (*blocks, members), (*blocks, blocks.width, members)
-        return Filters(*map(jnp.zeros, shapes), traits)
+        covariance = jnp.zeros((*blocks, blocks.width, members))
+        return Filters(jnp.zeros((*blocks, members)), covariance, traits)
 
     @property
     def blocks(self) -> Blocks:

@@ -1,6 +1,6 @@
 """What an untold filter swarm learns of how the world moves, beside its members' weights."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ class Habits(NamedTuple):
         shift = jnp.clip(self.shift + step, -_spacing(plan), _spacing(plan))
         return Habits(targets, self.signal + gain * (square - self.signal), shift, information)
 
-    def walks(self, plan: Hypotheses) -> jax.Array:
+    def walks(self, plan: Hypotheses) -> Any:
         """Each lane's walk."""
         is_graded = np.isin(range(plan.lanes), range(GRADED.start, GRADED.stop))
         return plan.walks * jnp.where(is_graded, jnp.exp(self.shift), 1)
@@ -55,7 +55,7 @@ class Habits(NamedTuple):
         self, plan: Hypotheses, events: jax.Array, noise: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """The chance of each kind of change, and of a wild target, given how many were seen."""
-        # Until it has happened, a jump that dwarfs the whole signal is less likely than a wild target.
+        # Until one has happened, a jump that dwarfs the signal is less likely than a wild target.
         usual = 2 * (self.signal / noise + _LEAST_SIGNAL)
         sizes = np.pad(plan.jumps, (0, len(events) - len(plan.jumps)))
         prior = np.append(plan.counts, WILD_COUNT) / (1 + jnp.square(sizes / usual))

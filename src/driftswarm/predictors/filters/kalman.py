@@ -51,8 +51,8 @@ class Kalman(Filter, kind="kalman"):
         P ← P - kJP
 
     For the linear model J is x, and that is exact. For any other it is the extended Kalman filter,
-    on the leaves that the model's mask picks. Real targets are fitted by squared error and labels by
-    log loss, whatever loss it is scored on. It gives a `predictive_variance`.
+    on the leaves that the model's mask picks. Real targets are fitted by squared error and labels
+    by log loss, whatever loss it is scored on. It gives a `predictive_variance`.
 
     It holds P in a form that stays definite in float32, however vague the prior. The defaults are
     the true values of the default environment.
@@ -116,7 +116,7 @@ class Kalman(Filter, kind="kalman"):
             return KalmanBelief(later, evidence.usual_doubt(belief.doubt, doubt, found))
 
         gaussian = state.belief.gaussian.widened(self.process_variance)
-        return in_turn(answered, state.belief._replace(gaussian=gaussian), questions)
+        return in_turn(answered, KalmanBelief(gaussian, state.belief.doubt), questions)
 
 
 def _doubts(gaussian: Belief, slopes: jax.Array) -> jax.Array:

@@ -45,7 +45,7 @@ class Wildness(NamedTuple):
     @staticmethod
     def unknown() -> "Wildness":
         """Before any target."""
-        return Wildness(*jnp.zeros(3), jnp.int32(0))
+        return Wildness(jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), jnp.int32(0))
 
     def including(self, judged: "Judged", weight: jax.Array, plan: Hypotheses) -> "Wildness":
         """After a target, which members that now have this `weight` have `judged`."""

@@ -22,7 +22,7 @@ from driftswarm.predictors.filters.hypotheses import Hypotheses
 from driftswarm.predictors.filters.noise import UNKNOWN, Noise, Wildness, judged
 
 _LEAST_WEIGHT = 1e-12  # so that a lane which lost long ago can come back
-_NOTHING = 1e-15  # added to a weight before it divides; the derivative takes its square
+_NOTHING = 1e-18  # added to a weight before it divides; the derivative takes its square
 _NEW_NOISE_TARGETS = 2.0
 
 
@@ -33,7 +33,7 @@ class Traits(NamedTuple):
     events: jax.Array | None
     """How many changes of each kind it has been through, and then how many wild targets."""
     latest: jax.Array | None
-    """The chance that its latest change is in each of the last rounds or the coming one, as a ring."""
+    """As a ring, the chance that its latest change is in each recent round or the coming one."""
     doubt: jax.Array | None
     """For labels, the variance of its log-odds at a usual input."""
 
@@ -116,7 +116,7 @@ class Population(NamedTuple):
         """The posterior after a target `y`, where the output is `at_start` + `slopes`·distance."""
         view, traits = self.filters.view(slopes), self.filters.traits
         at_start, y, is_opening = materialised((at_start, y, self.age < plan.opening))
-        output, verdict = at_start + view.output, None
+        output, verdict, measured = at_start + view.output, None, view
         weight = jnp.maximum(self.weight, plan.of_lanes(np.full(plan.lanes, _LEAST_WEIGHT)))
         if plan.has_labels:
             found = evidence.of_label(output, view.doubt, y)
@@ -132,12 +132,15 @@ class Population(NamedTuple):
         later = self._replace(weight=evidence.reweighted(weight, found))
         if verdict is not None and self.wildness is not None:
             later = later._replace(wildness=self.wildness.including(verdict, later.weight, plan))
+            # The first error is what gives a doubt its units.
+            units = verdict.rescaling * (later.wildness.errors > 0)  # type: ignore[union-attr]
+            measured = view._replace(doubt=view.doubt * units)
             if plan.learns_rates:
                 is_wild = np.arange(plan.kinds + 1)[:, None] == plan.kinds
                 traits = traits._replace(events=traits.events + is_wild * verdict.wild[None])
         filters = self.filters.corrected(view, found, 1.0 if verdict is None else verdict.rescaling)
         later = later._replace(filters=filters._replace(traits=traits))
-        return later._with_habits(plan, view, found, is_opening)
+        return later._with_habits(plan, measured, found, is_opening)
 
     def _with_habits(
         self, plan: Hypotheses, view: View, found: evidence.Evidence, is_opening: jax.Array
@@ -194,7 +197,7 @@ class Population(NamedTuple):
     def _with_rates(self, plan: Hypotheses, whole: Filters) -> tuple["Population", jax.Array]:
         """The chance of each kind of change in the next round."""
         if self.habits is None:
-            return self, jnp.reshape(plan.rate, 1)
+            return self, jnp.asarray([plan.rate])
         rates, wild = self.habits.rates(plan, whole.traits.events[:, 0], _noise(plan, whole)[0])
         wildness = self.wildness and self.wildness._replace(rate=wild)
         return self._replace(wildness=wildness), rates
@@ -223,11 +226,11 @@ class Population(NamedTuple):
             settled + self.ancestry * sum_last(young)
         )
         ancestry = jnp.where(is_opening, self.ancestry, ancestry / sum_last(ancestry))
-        leaving = flow[-kinds:] + _NOTHING**2
+        leaving = flow[-kinds:] + _NOTHING
         later = self._replace(weight=materialised(weight), ancestry=ancestry)
         return (
             later,
-            inflow / (later.weight + _NOTHING**2),
+            inflow / (later.weight + _NOTHING),
             materialised(leaving / sum_last(leaving)),
         )
 
@@ -256,7 +259,7 @@ def _aged(
     decays: jax.Array,
     walks: jax.Array,
     is_opening: jax.Array,
-    coming: jax.Array,
+    coming: Any,
 ) -> Traits:
     """The traits one round later."""
     noise, events, latest, doubt = traits

@@ -1,6 +1,6 @@
 """A filter on some of a network's parameters, beside another learner on the rest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -37,6 +37,7 @@ class Hybrid(Composite):
     Examples:
         The filter moves the slope halfway to the target, and SGD steps the bias by 0.125·2·4.
 
+        >>> import jax.numpy as jnp
         >>> import driftswarm as ds
         >>> line = ds.CustomModel(
         ...     function=lambda p, x: p["slope"] @ x + p["bias"],
@@ -86,7 +87,7 @@ class Hybrid(Composite):
         return HybridState(self.head.with_params(head, _filled(self.rest.params(rest), fit)), rest)
 
 
-def _others(model: CustomModel, params: PyTree) -> PyTree:
+def _others(model: Any, params: PyTree) -> PyTree:
     """`params` with None for each leaf that the mask picks, or that is not a real number."""
     leaves, structure = jax.tree.flatten(params)
     pairs = zip(leaves, model.mutable(params), strict=True)
@@ -99,10 +100,10 @@ def _filled(others: PyTree, params: PyTree) -> PyTree:
     return jax.tree.map(lambda old, new: old if new is None else new, params, others)
 
 
-def _around(model: CustomModel, params: PyTree) -> CustomModel:
+def _around(model: Any, params: PyTree) -> Any:
     """The model as a function of the other leaves alone."""
 
-    def function(others: PyTree, x: PyTree) -> jax.Array:
+    def function(others: PyTree, x: PyTree) -> Any:
         return model.function(_filled(others, params), x)
 
     return model.with_fields({"function": function, "params": None, "mask": None})
