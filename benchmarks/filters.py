@@ -1,4 +1,4 @@
-"""The figures of docs/filters.md. Run it with `python -m benchmarks.filters [PART ...]`."""
+"""The figures of docs/beyond.md. Run it with `python -m benchmarks.filters [PART ...]`."""
 
 import os
 import sys

@@ -78,11 +78,17 @@ APART = [
         {},
     ),
     ("regret", ds.StaticRegret(), {}),
+    ("learner", ds.FilterSwarm(size=3), CLASSES | {"model": "softmax"}),
+    ("learner", ds.Kalman(), CLASSES | {"model": ds.MLP(width=2, outputs=3, probability=True)}),
     ("model", ds.LinearMap(), {"environment.model": ds.LinearMap()}),
     ("model", ds.Softmax(), CLASSES),
     ("loss", ds.CrossEntropy(), CLASSES | {"model": ds.MLP(outputs=3, probability=True)}),
     *(
-        ("scores.it", score(), CLASSES | {"model": "softmax"})
+        (
+            "scores.it",
+            score(),
+            {"learner": "kalman"} if score.needs_variance else CLASSES | {"model": "softmax"},
+        )
         for score in ds.Score.kinds().values()
     ),
 ]

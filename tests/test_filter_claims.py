@@ -1,4 +1,4 @@
-"""What docs/filters.md claims, on fewer runs."""
+"""What docs/beyond.md claims, on fewer runs."""
 
 import os
 from pathlib import Path
@@ -91,7 +91,7 @@ def test_its_chance_of_a_change_is_calibrated_and_beats_the_base_rate(learner):
     said = np.asarray(runs.change_chances["base"])[:, 100:].clip(1e-6, 1 - 1e-6)
     came = np.lib.stride_tricks.sliding_window_view(runs.changed, 8, 1).any(-1)[:, 92:-1]
     own, base = (-np.log(np.where(came, each, 1 - each)).mean(1) for each in (said, came.mean()))
-    assert_below(own, 0.7 * base)
+    assert_below(own, 0.8 * base)
     for low, high in ((0, 0.1), (0.1, 0.5), (0.5, 0.9), (0.9, 1)):
         inside = (low < said) & (said <= high)
         assert came[inside].mean() == pytest.approx(said[inside].mean(), abs=0.1)

@@ -24,7 +24,7 @@ def _pooled(shares: jax.Array, members: Any) -> Any:
 
 def untold(params: jax.Array, tangent: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
     """The first state, whose first part is the fit, and a function of it, x and y."""
-    plan, eye = hypotheses.untold(len(params), False, 4, _MEMORY), jnp.eye(len(params))[None]
+    plan, eye = hypotheses.untold(len(params), False, 6, _MEMORY), jnp.eye(len(params))[None]
     lanes, kinds, places = plan.lanes, plan.kinds, np.arange(plan.members) - plan.lanes
     is_late, discount = (places >= 0) & (places % 8 == 1), 1 - 1 / _MEMORY
     wary = np.where(is_late | ((places >= 0) & (places % 4 == 3)), 0.2, 1e-4)
@@ -40,13 +40,13 @@ def untold(params: jax.Array, tangent: Callable[..., Any]) -> tuple[Any, Callabl
         is_new, has_changed = plan.of_kind(-1, 1) & ~opening, plan.of_kind(-1) & ~opening
         rate = jnp.where(opening, wary, jnp.where(is_new, 0.2, own["wild"]))
         usual = jnp.exp((np.log(400) + own["wildness"][1]) / (1 + own["wildness"][0]))
-        wide = variance * (1 + 100 * opening) + usual * noise
+        wide = variance * (1 + 400 * opening) + usual * noise
         if_wild = rate * jax.scipy.stats.cauchy.pdf(error, 0, jnp.sqrt(wide))
         tails = jnp.exp(-(count + 1) / 2 * jnp.log1p(error**2 / variance / count))
         if_tame = (1 - rate) * tails / jnp.sqrt(np.pi * variance * (2 + 1 / count))
         fresh = (time == 0) | ((time == 1) & is_late)
         wild = jnp.where(fresh, (time == 0) & is_late, if_wild / (if_wild + if_tame))
-        likelihood = jnp.where(fresh, 0.02 / jnp.abs(error), if_wild + if_tame)
+        likelihood = jnp.where(fresh, 0.01 / jnp.abs(error), if_wild + if_tame)
         weight = jnp.maximum(weight, 1e-12 * (places < 0)) * jnp.where(time == 0, 1, likelihood)
         weight /= weight.sum()
 

@@ -24,7 +24,7 @@ from driftswarm.predictors.task import Task
 
 _LEAST_NOISE = 1e-5  # as a share of a jump's variance, past which float32 cannot follow
 _TRAIT_ROWS = 40  # about so many numbers of each member, beside its covariance
-_USUAL_SIZE = {True: 16, False: 5}  # by whether it is told
+_USUAL_SIZE = {True: 16, False: 7}  # by whether it is told
 
 
 class SwarmBelief(NamedTuple):
@@ -50,7 +50,7 @@ class FilterSwarm(Filter, kind="filter_swarm"):
     mask picks. Real targets are fitted by squared error and labels by log loss, whatever loss it is
     scored on. It gives a `predictive_variance` and a `change_chance`.
 
-    Told nothing, it has 48 filters. It learns the noise, any random walk, and how often there are
+    Told nothing, it has 64 filters. It learns the noise, any random walk, and how often there are
     jumps of each size, fresh draws of the truth, changes of noise and wild targets. You may instead
     tell it the `rate` and `scale` of the jumps and the `noise`, and then it expects nothing else.
 
@@ -59,7 +59,7 @@ class FilterSwarm(Filter, kind="filter_swarm"):
         scale: The standard deviation of each parameter's move in a jump.
         noise: The standard deviation of the noise in a real target. Labels have none.
         size: The number of stages from a new guess to a settled filter. By default it is 16 if
-            told, and 5 if not.
+            told, and 7 if not.
         memory: About how many targets its rates and its noise rest on. It applies only if not told.
         recent: How many of the latest rounds count as "just now" for `change_chance`.
         block: The most parameters whose covariance is kept together. By default up to 256 are one

@@ -20,13 +20,13 @@ GRADED = slice(1, 11)
 """The lanes of an untold swarm whose walks rise in equal ratios."""
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-_FAINT_PRIORS, _FAINT_WALKS = (0.003, 0.03, 0.3), (0, 0, 1e-5)
-_DECAYS = (0.9, 0.99)
+_FAINT_PRIORS, _FAINT_WALKS = (0.003, 0.05, 0.7), (0, 0, 1e-5)
+_DECAYS = (0.92, 0.99)
 _UNUSUAL_WALKS, _WALK_PENALTY = (1e-4, 0.1), 0.35  # over this range, prior odds fall as this power
 _OPENING_WALKS = (0, 3e-4, 0, 0, 3e-3)  # as shares of a member's prior
 _MOST_OPENING_PARAMETERS = 256
 # A rate is learned as if so many such events had been seen already, in so many rounds.
-_JUMP_COUNT, _REDRAW_COUNT, _NOISE_COUNT, WILD_COUNT, PRIOR_ROUNDS = 0.1, 0.01, 0.03, 0.07, 30.0
+_JUMP_COUNT, _NOISE_COUNT, WILD_COUNT, PRIOR_ROUNDS = 0.1, 0.03, 0.07, 60.0
 _NOISE_LIFE = 30.0
 
 
@@ -35,12 +35,14 @@ class _Ranges(NamedTuple):
     walks: tuple[float, float]
     jumps: tuple[float, float]
     decaying_walks: tuple[float, float]
+    redraw_count: float
+    """For real targets it is low, since two wild ones in a row would pass for a redraw."""
 
 
 # Labels say little about log-odds past ±10, so data could never refute a larger guess.
 _RANGES = {
-    False: _Ranges((1, 1e4), (1e-5, 50), (1, 8**5), (3, 1)),
-    True: _Ranges((0.05, 10), (1e-5, 1), (0.5, 50), (100, 0.3)),
+    False: _Ranges((2, 3e3), (1e-5, 50), (1, 2e4), (3, 1), 0.01),
+    True: _Ranges((0.05, 10), (1e-5, 5), (0.5, 50), (100, 0.3), 0.1),
 }
 
 
@@ -125,7 +127,7 @@ def untold(rounds_to_fit: float, has_labels: bool, ages: int, memory: Scalar) ->
         jumps=jumps,
         leaks=leaks,
         counts=np.array(
-            [*[_JUMP_COUNT] * len(jumps), _REDRAW_COUNT, _NOISE_COUNT * (not has_labels)]
+            [*[_JUMP_COUNT] * len(jumps), ranges.redraw_count, _NOISE_COUNT * (not has_labels)]
         ),
         noise=LABEL_NOISE if has_labels else None,
         has_labels=has_labels,
@@ -188,7 +190,7 @@ def _ladder(low: float, high: float, members: int) -> Any:
 
 
 def _opening(rounds_to_fit: float) -> int:
-    return 14 + round(1.25 * min(rounds_to_fit, _MOST_OPENING_PARAMETERS))
+    return 12 + round(1.25 * min(rounds_to_fit, _MOST_OPENING_PARAMETERS))
 
 
 def _lives(sizes: Any, rounds_to_fit: float) -> Any:

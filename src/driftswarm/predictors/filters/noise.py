@@ -21,7 +21,7 @@ UNKNOWN = 1e6
 """The vagueness of an estimate that rests on nothing."""
 _USUAL_WILDNESS, _LEAST_WILDNESS = 20.0**2, 3.0**2  # squared errors over the noise variance
 # In the opening no rate is known, so some members trust the targets and some do not.
-_TRUSTING, _WARY, _OPENING_WILDNESS, _WILD_START = 1e-4, 0.2, 100.0, 0.02
+_TRUSTING, _WARY, _OPENING_WILDNESS, _WILD_START = 1e-4, 0.2, 400.0, 0.01
 _MOST_SURPRISE, _LEAST_DENSITY = 1e25, 1e-12
 
 
