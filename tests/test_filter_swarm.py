@@ -13,6 +13,7 @@ from benchmarks.workload import Workload
 from driftswarm.predictors.filters import hypotheses
 from driftswarm.predictors.filters.blocks import Blocks
 from driftswarm.predictors.filters.filter_mixture import Filters
+from driftswarm.predictors.filters.guesses import mutated
 from driftswarm.predictors.filters.population import Population
 from tests.helpers import fits
 
@@ -33,13 +34,13 @@ def past_its_opening(plan, recent=0):
 
 def test_a_mutation_keeps_the_mixtures_moments_and_adds_the_jumps(float64):
     rng, plan = np.random.default_rng(0), hypotheses.told(2, False, 4, 0.1, 2.0, 0.7)
-    mutated, fresh = jax.jit(lambda own: own.mutated(plan, EYE, BEGUN)), past_its_opening(plan)
+    step, fresh = jax.jit(lambda own: mutated(own, plan, EYE, BEGUN)), past_its_opening(plan)
     for _ in range(20):
         roots = rng.normal(size=(1, 2, 2, 5))
         covariance = np.einsum("bikm,bjkm->bijm", roots, roots)
         filters = Filters(rng.normal(size=(1, 2, 5)), covariance, fresh.filters.traits)
         before = fresh._replace(filters=filters, weight=rng.dirichlet(np.full(5, 0.5)))
-        after = mutated(before)
+        after = step(before)
         np.testing.assert_allclose(after.weight.sum(), 1)
         np.testing.assert_allclose(moments(after)[0], moments(before)[0])
         np.testing.assert_allclose(moments(after)[1], moments(before)[1] + 0.1 * 2 * 0.7 * EYE[0])
@@ -70,7 +71,7 @@ def test_it_is_close_to_the_posterior_over_every_history_of_jumps(float64):
     @jax.jit
     def played(x, y):
         def step(own, row):
-            return own.observed(plan, row[0], ZERO, row[1]).mutated(plan, EYE, BEGUN), None
+            return mutated(own.observed(plan, row[0], ZERO, row[1]), plan, EYE, BEGUN), None
 
         last = jax.lax.scan(step, first, (x, y))[0]
         return last.mean, last.changes.sum()

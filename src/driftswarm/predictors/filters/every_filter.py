@@ -9,6 +9,7 @@ import numpy as np
 from driftswarm.core.component import PyTree
 from driftswarm.predictors.filters import hypotheses
 from driftswarm.predictors.filters.blocks import Blocks
+from driftswarm.predictors.filters.guesses import mutated
 from driftswarm.predictors.filters.hypotheses import Hypotheses
 from driftswarm.predictors.filters.population import Population
 from driftswarm.predictors.predictor import Predictor
@@ -18,7 +19,7 @@ from driftswarm.predictors.task import Task
 LAG = 24
 """A round's chance of being a change point is read so many rounds later."""
 _WALKS = np.array([0, *np.geomspace(3e-7, 300, 15)])
-_MEMORY, _AGES = 2000.0, 4
+_MEMORY, _AGES = 2000.0, 4  # fewer ages than usual, since the bank and the lanes are mixed in too
 
 
 class Views(NamedTuple):
@@ -54,9 +55,9 @@ class EveryFilter(Predictor):
         moving = jnp.append(True, scaling.gains > 0)
         jump, new = (scaling.covariance(each / len(x))[None] for each in (moving, moving & ~known))
         populations = tuple(
-            each.unsure(plan, new)
-            .observed(plan, x, jnp.zeros(()), y)
-            .mutated(plan, jump, moving[0])
+            mutated(
+                each.unsure(plan, new).observed(plan, x, jnp.zeros(()), y), plan, jump, moving[0]
+            )
             for each, plan in zip(state[2], _plans(len(x)), strict=True)
         )
         return scaling, moving, populations, state[3] + populations[1].changes[-1]

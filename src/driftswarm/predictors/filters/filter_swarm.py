@@ -17,6 +17,7 @@ from driftswarm.predictors.filters import hypotheses
 from driftswarm.predictors.filters.blocks import Blocks
 from driftswarm.predictors.filters.feature_units import FeatureUnits
 from driftswarm.predictors.filters.filter import Filter, FilterState, in_turn
+from driftswarm.predictors.filters.guesses import mutated
 from driftswarm.predictors.filters.hypotheses import LABEL_NOISE, Hypotheses
 from driftswarm.predictors.filters.linearising import Coordinates, Question
 from driftswarm.predictors.filters.population import Population
@@ -170,7 +171,7 @@ class FilterSwarm(Filter, kind="filter_swarm"):
 
         population = in_turn(answered, population.unsure(plan, blocks.diagonal(new)), questions)
         shape = blocks.diagonal(jump if self.rate is None else jnp.ones_like(jump))
-        return SwarmBelief(population.mutated(plan, shape, sum_last(squares) > 0), start, units)
+        return SwarmBelief(mutated(population, plan, shape, sum_last(squares) > 0), start, units)
 
 
 _MISSING = (

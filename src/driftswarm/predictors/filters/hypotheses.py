@@ -92,6 +92,11 @@ class Hypotheses:
         """Whether it has to find out how often the world changes."""
         return bool(len(self.counts))
 
+    @property
+    def is_newborn(self) -> Any:
+        """Which members guess at a change in the coming round."""
+        return np.isin(range(self.members), range(self.lanes, self.lanes + self.kinds))
+
     def of_lanes(self, values: Any, other: float = 0) -> jax.Array:
         """A value for each member: these for the lanes, and the `other` for the young."""
         return jnp.pad(jnp.asarray(values, float), (0, len(self.leaks)), constant_values=other)

@@ -1,9 +1,4 @@
-"""The two halves of a filter swarm's round: selection by a target, and then mutation.
-
-The exact posterior has a member for every history of changes. Here, guesses of one kind and a
-like age are merged, in shares that move smoothly with their weights. So the swarm keeps its size,
-nothing is ever picked, and every result has a derivative.
-"""
+"""The members of a filter swarm, and their selection by the likelihood of each target."""
 
 from typing import Any, NamedTuple
 
@@ -13,17 +8,14 @@ import numpy as np
 
 from driftswarm.backend.hints import materialised
 from driftswarm.backend.reductions import sum_last, weighted_sum
-from driftswarm.core.tracing import chosen
 from driftswarm.predictors.filters import evidence
 from driftswarm.predictors.filters.blocks import Blocks
-from driftswarm.predictors.filters.filter_mixture import Filters, View
+from driftswarm.predictors.filters.filter_mixture import Filters
 from driftswarm.predictors.filters.habits import Habits
 from driftswarm.predictors.filters.hypotheses import Hypotheses
-from driftswarm.predictors.filters.noise import UNKNOWN, Noise, Wildness, judged
+from driftswarm.predictors.filters.noise import UNKNOWN, Judged, Noise, Wildness, judged
 
 _LEAST_WEIGHT = 1e-12  # so that a lane which lost long ago can come back
-_NOTHING = 1e-18  # added to a weight before it divides; the derivative takes its square
-_NEW_NOISE_TARGETS = 2.0
 
 
 class Traits(NamedTuple):
@@ -36,6 +28,13 @@ class Traits(NamedTuple):
     """As a ring, the chance that its latest change is in each recent round or the coming one."""
     doubt: jax.Array | None
     """For labels, the variance of its log-odds at a usual input."""
+
+    def including(self, verdict: Judged) -> "Traits":
+        """After a real target."""
+        if self.events is None:
+            return self._replace(noise=verdict.noise)
+        is_wild = np.arange(len(self.events))[:, None] == len(self.events) - 1
+        return self._replace(noise=verdict.noise, events=self.events + is_wild * verdict.wild[None])
 
 
 class Population(NamedTuple):
@@ -96,16 +95,15 @@ class Population(NamedTuple):
 
     def variance(self, plan: Hypotheses, slopes: jax.Array) -> jax.Array:
         """That of a target that is not wild, in a round with no change."""
-        view, places = self.filters.view(slopes), np.arange(plan.members) - plan.lanes
-        is_newborn = (places >= 0) & (places < plan.kinds) & (self.age >= plan.opening)
-        # If every round is a change, only the newborn are left.
-        weight = self.weight * jnp.where(is_newborn & plan.learns_rates, _NOTHING, 1)
-        variances = _noise(plan, self.filters) + view.variances(self.weight)
+        view, weight = self.filters.view(slopes), self.weight
+        if plan.learns_rates:  # a rare, huge jump would widen every interval
+            weight = jnp.where(plan.is_newborn & (self.age >= plan.opening), 0, weight)
+        variances = noise_of(plan, self.filters) + view.variances(self.weight)
         return sum_last(weight * variances) / sum_last(weight)
 
     def unsure(self, plan: Hypotheses, shape: jax.Array) -> "Population":
         """With a prior covariance of this `shape`, for parameters that have none yet."""
-        size = plan.priors * _noise(plan, self.filters)
+        size = plan.priors * noise_of(plan, self.filters)
         if self.habits is not None:
             size = jnp.where(self.age < plan.opening, size, self.habits.signal)
         return self._replace(filters=self.filters.widened(shape, materialised(size)))
@@ -116,165 +114,35 @@ class Population(NamedTuple):
         """The posterior after a target `y`, where the output is `at_start` + `slopes`·distance."""
         view, traits = self.filters.view(slopes), self.filters.traits
         at_start, y, is_opening = materialised((at_start, y, self.age < plan.opening))
-        output, verdict, measured = at_start + view.output, None, view
         weight = jnp.maximum(self.weight, plan.of_lanes(np.full(plan.lanes, _LEAST_WEIGHT)))
+        error, wildness = y - at_start - view.output, self.wildness
+        rescaling = units = jnp.ones(())
         if plan.has_labels:
-            found = evidence.of_label(output, view.doubt, y)
+            found = materialised(evidence.of_label(at_start + view.output, view.doubt, y))
             traits = traits._replace(doubt=evidence.usual_doubt(traits.doubt, view.doubt, found))
-        elif self.wildness is None:
-            found = evidence.of_number(y - output, view.doubt, _noise(plan, self.filters), weight)
-        else:
-            verdict = judged(
-                plan, traits.noise, self.wildness, y - output, view.doubt, y, is_opening
+        elif wildness is None:
+            found = materialised(
+                evidence.of_number(error, view.doubt, noise_of(plan, self.filters), weight)
             )
-            found, traits = verdict.evidence, traits._replace(noise=verdict.noise)
-        found = materialised(found)
-        later = self._replace(weight=evidence.reweighted(weight, found))
-        if verdict is not None and self.wildness is not None:
-            later = later._replace(wildness=self.wildness.including(verdict, later.weight, plan))
+        else:
+            verdict = judged(plan, traits.noise, wildness, error, view.doubt, y, is_opening)
+            found = verdict.evidence
+        weight = evidence.reweighted(weight, found)
+        if wildness is not None:
+            wildness, traits = wildness.including(verdict, weight, plan), traits.including(verdict)
             # The first error is what gives a doubt its units.
-            units = verdict.rescaling * (later.wildness.errors > 0)  # type: ignore[union-attr]
-            measured = view._replace(doubt=view.doubt * units)
-            if plan.learns_rates:
-                is_wild = np.arange(plan.kinds + 1)[:, None] == plan.kinds
-                traits = traits._replace(events=traits.events + is_wild * verdict.wild[None])
-        filters = self.filters.corrected(view, found, 1.0 if verdict is None else verdict.rescaling)
-        later = later._replace(filters=filters._replace(traits=traits))
-        return later._with_habits(plan, measured, found, is_opening)
-
-    def _with_habits(
-        self, plan: Hypotheses, view: View, found: evidence.Evidence, is_opening: jax.Array
-    ) -> "Population":
+            rescaling, units = verdict.rescaling, verdict.rescaling * (wildness.errors > 0)
+        filters = self.filters.corrected(view, found, rescaling)._replace(traits=traits)
+        later = self._replace(filters=filters, weight=weight, wildness=wildness)
         if self.habits is None:
-            return self
-        weight = jnp.where(is_opening, 0, self.weight)
-        habits = self.habits.including(plan, view, found, self.shares[0], weight)
-        return self._replace(habits=habits)
-
-    def mutated(self, plan: Hypotheses, shape: jax.Array, is_begun: jax.Array) -> "Population":
-        """The prior of the next round, in which any change has a covariance of this `shape`.
-
-        The opening counts only rounds that have `is_begun`, so a stream may start with zeros.
-        """
-        if self.wildness is not None:
-            is_begun &= self.wildness.errors > 0
-        is_opening = self.age < plan.opening
-        age = self.age + (is_opening & is_begun)
-        is_opening, is_closing = materialised((is_opening, is_opening & (age == plan.opening)))
-        filters, lanes, kinds = materialised(self.filters), plan.lanes, plan.kinds
-        whole = filters.pooled(self.shares[0])
-        later, share, sources = self._replace(age=age), jnp.zeros(plan.members), [whole]
-        if kinds:
-            later, rates = later._with_rates(plan, whole)
-            later, share, leaving = later._flowed(plan, jnp.where(is_opening, 0, rates), is_opening)
-            confirmed = filters.part(slice(-kinds, None)).pooled(leaving)
-            sources = [
-                chosen(is_closing, whole, confirmed),
-                self._newborn(plan, whole, shape),
-                filters.part(slice(lanes, -kinds)),
-            ]
-
-        # After the opening, no lane should be favoured for a lucky guess of the signal's size.
-        odds = plan.of_lanes(
-            plan.odds * jnp.where(plan.is_faint, plan.members * self.weight[:lanes], 1)
-        )
-        weight = jnp.where(is_closing, odds / sum_last(odds), later.weight)
-        share = materialised(jnp.where(is_closing, plan.of_lanes(~plan.is_faint), share))
-        filters = filters.merged(sources[0].before(lanes, *sources[1:]), share)
-        walks = plan.walks if self.habits is None else self.habits.walks(plan)
-        walks = jnp.where(
-            age < plan.opening, plan.opening_walks, materialised(plan.of_lanes(walks))
-        )
-        walks = materialised(walks * _noise(plan, filters))
-        decays = plan.of_lanes(plan.decays, 1)
-        filters = filters.shrunk(decays).widened(shape, walks)
-        coming = (
-            self.coming if self.coming is None else (self.coming + 1) % len(filters.traits.latest)
-        )
-        traits = _aged(plan, filters.traits, decays, walks, is_opening, coming)
-        return later._replace(filters=filters._replace(traits=traits), weight=weight, coming=coming)
-
-    def _with_rates(self, plan: Hypotheses, whole: Filters) -> tuple["Population", jax.Array]:
-        """The chance of each kind of change in the next round."""
-        if self.habits is None:
-            return self, jnp.asarray([plan.rate])
-        rates, wild = self.habits.rates(plan, whole.traits.events[:, 0], _noise(plan, whole)[0])
-        wildness = self.wildness and self.wildness._replace(rate=wild)
-        return self._replace(wildness=wildness), rates
-
-    def _flowed(
-        self, plan: Hypotheses, rates: jax.Array, is_opening: jax.Array
-    ) -> tuple["Population", jax.Array, jax.Array]:
-        """Move weight from all members to the newborn, on through the ages, and back to the lanes.
-
-        It also gives the share of each member that is new, and of each kind in what went back.
-        """
-        kinds, settled, young = plan.kinds, self.weight[: plan.lanes], self.weight[plan.lanes :]
-        rate, in_lanes, eldest = sum_last(rates), sum_last(settled), sum_last(young[-kinds:])
-        # A guess that is winning hurries on, to make room. One that is not must wait, since merging
-        # would blur a better guess for good, where more data would simply have refuted it.
-        ahead = jnp.pad(young[kinds:], (0, kinds))
-        room = jnp.where(np.arange(len(young)) < kinds, 1, young / (young + ahead / 10 + _NOTHING))
-        is_last = np.arange(len(young)) >= len(young) - kinds
-        room = jnp.where(is_last, jnp.square(eldest / (eldest + 4 * in_lanes + _NOTHING)), room)
-        leaks = (plan.leaks + (1 - plan.leaks) * young) * room
-        flow = materialised(jnp.where(is_opening, 0, (1 - rate) * young * leaks))
-        back = sum_last(flow[-kinds:])
-        inflow = materialised(jnp.concatenate([back * self.ancestry, rates, flow[:-kinds]]))
-        weight = jnp.maximum((1 - rate) * self.weight - jnp.pad(flow, (plan.lanes, 0)), 0) + inflow
-        ancestry = self.ancestry * ((1 - rate) * sum_last(young) - back + _NOTHING) + rate * (
-            settled + self.ancestry * sum_last(young)
-        )
-        ancestry = jnp.where(is_opening, self.ancestry, ancestry / sum_last(ancestry))
-        leaving = flow[-kinds:] + _NOTHING
-        later = self._replace(weight=materialised(weight), ancestry=ancestry)
-        return (
-            later,
-            inflow / (later.weight + _NOTHING),
-            materialised(leaving / sum_last(leaving)),
+            return later
+        view, trust = view._replace(doubt=view.doubt * units), jnp.where(is_opening, 0, weight)
+        return later._replace(
+            habits=self.habits.including(plan, view, found, later.shares[0], trust)
         )
 
-    def _newborn(self, plan: Hypotheses, whole: Filters, shape: jax.Array) -> Filters:
-        """The whole mixture, after each kind of change."""
-        born, sizes = whole.repeated(plan.kinds), plan.jumps * _noise(plan, whole)[0]
-        traits, kinds = born.traits, np.arange(plan.kinds)
-        is_redraw, is_noise = kinds == len(plan.jumps), kinds > len(plan.jumps)
-        if self.habits is not None:
-            sizes = jnp.pad(sizes, (0, 2)) + is_redraw * self.habits.signal
-            traits = traits._replace(events=traits.events + np.eye(plan.kinds + 1, plan.kinds))
-        if traits.noise is not None:
-            vagueness = jnp.where(is_noise, 1 / _NEW_NOISE_TARGETS, traits.noise.vagueness)
-            traits = traits._replace(noise=traits.noise._replace(vagueness=vagueness))
-        if traits.latest is not None:
-            traits = traits._replace(latest=jnp.where(is_noise[None], traits.latest, 0))
-        if traits.doubt is not None:
-            traits = traits._replace(doubt=traits.doubt * ~is_redraw + sizes)
-        born = born.shrunk(jnp.asarray(~is_redraw, float)).widened(shape, materialised(sizes))
-        return born._replace(traits=traits)
 
-
-def _aged(
-    plan: Hypotheses,
-    traits: Traits,
-    decays: jax.Array,
-    walks: jax.Array,
-    is_opening: jax.Array,
-    coming: Any,
-) -> Traits:
-    """The traits one round later."""
-    noise, events, latest, doubt = traits
-    if events is not None:
-        events = events * (1 - 1 / plan.memory)
-    if latest is not None:
-        places = np.arange(plan.members) - plan.lanes
-        is_born = (places >= 0) & (places < min(plan.kinds, len(plan.jumps) + 1)) & ~is_opening
-        latest = jnp.where((np.arange(len(latest)) == coming)[:, None], is_born[None], latest)
-    if doubt is not None:
-        doubt = doubt * decays * decays + walks
-    return Traits(noise, events, latest, doubt)
-
-
-def _noise(plan: Hypotheses, filters: Filters) -> jax.Array:
+def noise_of(plan: Hypotheses, filters: Filters) -> jax.Array:
     """Each member's noise variance."""
     if plan.noise is None:
         return jnp.exp(filters.traits.noise.logarithm)
