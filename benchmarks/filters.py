@@ -91,13 +91,14 @@ def on_file(path: Path) -> float:
     return float(accuracies(np.insert(rows[None, :, :-1], 0, 1, -1), rows[None, :, -1])[0])
 
 
-def learning_the_prior(x: jax.Array, y: jax.Array, walk: float) -> jax.Array:
-    """The Bayes predictions given the `walk` over the noise, but not the noise or the prior."""
-    eye, priors = jnp.eye(x.shape[1])[None], np.geomspace(1e-3, 1e4, 29) / x.shape[1]
+def bayes(x: jax.Array, y: jax.Array, walks: Any) -> jax.Array:
+    """The exact posterior mean over the noise, the prior and these `walks`, in units of noise."""
+    eye, grid = jnp.eye(x.shape[1])[None], np.geomspace(1e-3, 1e4, 15) / x.shape[1]
+    priors, walks = (each.ravel() for each in np.meshgrid(grid, walks))
 
     def step(state: Any, row: Any) -> tuple[Any, jax.Array]:
         (means, covariances, logs, squares, seen), (x, y) = state, row
-        covariances += walk * eye
+        covariances += walks[:, None, None] * eye
         reach, errors = covariances @ x, y - means @ x
         variances = 1 + reach @ x
         weights = jax.nn.softmax(-(logs + seen * jnp.log(squares + 1e-30)) / 2)
@@ -120,7 +121,8 @@ def weak_signal(signal: float, scale: float, runs: int) -> dict[str, np.ndarray]
 
     def one(key: jax.Array) -> dict[str, jax.Array]:
         run: Any = ds.simulate(simulation, key, 3000, record=["data", "truth", "predictions"])
-        said = run.predictions | {"learning the prior": learning_the_prior(run.x, run.y, walk)}
+        walks = {"learning the prior": [walk], "and the walk": np.geomspace(1e-8, 1, 17)}
+        said = run.predictions | {name: bayes(run.x, run.y, own) for name, own in walks.items()}
         return {
             name: jnp.sum((each - (run.truth * run.x).sum(1)) ** 2) for name, each in said.items()
         }
@@ -216,7 +218,7 @@ def sureness() -> None:
     for name, own in ds.suite.studies(rivals=["filter_swarm", "kalman"]).items():
         if not own.simulation.model.gives_probabilities:
             means = ds.run(ds.replace(own, scores))["scores"].mean("run")
-            print(name, means.to_series().round(3).to_dict(), flush=True)
+            print(name, means.astype(float).to_series().round(3).to_dict(), flush=True)
 
 
 def features() -> None:

@@ -65,13 +65,15 @@ def test_on_a_weak_signal_it_pays_little_more_than_for_learning_the_prior(signal
     assert_below(regret["untold"], regret["learning the prior"] + 15)
 
 
-@pytest.mark.parametrize("world", [(0.01, 0.3), (0.003, 1.0), (1.0, 0.03), (0.0, 0.3)])
-def test_its_intervals_cover_and_score_nearly_as_well_as_the_true_filters(world):
+@pytest.mark.parametrize(
+    ("world", "delay"), [((0.01, 0.3), 0), ((0.003, 1.0), 0), ((1.0, 0.03), 20), ((0.0, 0.3), 0)]
+)
+def test_its_intervals_cover_and_score_nearly_as_well_as_the_true_filters(world, delay):
     rivals = UNTOLD | {
         "kalman": ds.Kalman(process_variance=world[0] * world[1] ** 2),
         "sgd_": ds.Optax(),
     }
-    changes = filters.world(*world) | {"scores": {"coverage": {}, "log_score": {}}}
+    changes = filters.world(*world, delay=delay) | {"scores": {"coverage": {}, "log_score": {}}}
     scores = ds.run(filters.study(changes, rivals, 1000, 64))["scores"]
     assert 0.88 < scores.sel(predictor="untold", score="coverage").mean() < 0.92
     assert scores.sel(predictor="sgd_").isnull().all()

@@ -136,6 +136,16 @@ def test_one_features_units_do_not_matter(units):
     assert scaled[20:300].mean() < 1.1 * plain[20:300].mean()
 
 
+@pytest.mark.long
+@pytest.mark.extended
+@pytest.mark.parametrize("chance", [0.2, 0.3, 0.5])
+def test_targets_that_are_often_zero_get_their_mean_and_not_their_mode(chance):
+    for rng in map(np.random.default_rng, range(6)):
+        x = np.column_stack([np.ones(3000), rng.normal(size=3000)])
+        y = np.append([3, 0, 0], (rng.random(2997) < chance) * rng.exponential(size=2997))
+        assert np.median(fits(ds.FilterSwarm(), x, y)[1500:, 0]) == pytest.approx(chance, rel=0.3)
+
+
 def test_it_is_told_everything_or_nothing():
     with pytest.raises(ds.StudyError, match=r"learner\.scale = None is missing\. Give all"):
         ds.replace(ds.Simulation(), {"learner": ds.FilterSwarm(rate=0.01)})

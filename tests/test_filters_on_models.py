@@ -146,9 +146,21 @@ def test_a_hybrid_is_a_filter_and_an_optimiser_side_by_side():
     assert np.abs(KALMAN.params(state)["body"] - model.params["body"]).max() > 0.1
 
 
+def test_a_delay_widens_the_variance_by_the_drift_that_is_not_yet_seen():
+    late = ds.Delayed(learner=KALMAN, rounds=4)
+    variance = jax.jit(
+        lambda x: late.predictive_variance(late.init(KEY, ds.Task(features=3, delay=2)), x)
+    )
+    assert variance(X[0]) == pytest.approx((2 + 7 * 0.01) * X[0] @ X[0] + 0.5)
+
+
 def test_misfits_are_refused():
     with pytest.raises(ds.StudyError, match="needs a CustomModel with a mask"):
         ds.Hybrid().init(KEY, ds.Task(features=3, model=two_layers()))
+    with pytest.raises(ds.StudyError, match="the mask picks every leaf"):
+        ds.Hybrid().init(KEY, ds.Task(features=3, model=two_layers(mask=True)))
+    with pytest.raises(ds.StudyError, match=r"y = -1\.0 is not a label\. Number them from 0 to 1"):
+        ds.Task(features=3, model=ds.Logistic(), loss=ds.Log()).observation(X[0], -1)
     task = ds.Task(features=3, model=two_layers(mask={"body": False, "head": True}))
     state = jax.eval_shape(KALMAN.init, KEY, task)
     with pytest.raises(ds.StudyError, match="structure and shapes of the starting"):

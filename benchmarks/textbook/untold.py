@@ -1,7 +1,7 @@
 """The untold filter swarm for real targets, with members on the first axis and no hints.
 
-It takes its grids from the library. It leaves out the units of features and the chance of a change,
-which only makes it faster.
+It takes its grids from the library. It leaves out the units of features, the chance of a change and
+the test for skewed noise, which only makes it faster.
 """
 
 from collections.abc import Callable
@@ -52,8 +52,8 @@ def untold(params: jax.Array, tangent: Callable[..., Any]) -> tuple[Any, Callabl
 
         pull = (1 - wild) * error / variance
         firmness = (1 - wild) * (1 / variance - wild * (error / variance) ** 2)
-        share = jnp.where(is_new, 1, 1 - wild) * jnp.where(has_changed, noise / variance, 1)
-        count, surprise = discount * count + share, error**2 / variance
+        share = jnp.where(is_new, 1, (1 - wild) * jnp.where(has_changed, noise / variance, 1))
+        count, surprise = discount * count + share, error**2 / jnp.where(is_new, noise, variance)
         factor = jnp.where(fresh, surprise, 1 + share * (surprise - 1) / count)
         rescaling = jnp.where(has_changed, 1, factor)
         covariance -= firmness[:, None, None] * reach[:, :, None] * reach[:, None]
@@ -80,6 +80,7 @@ def untold(params: jax.Array, tangent: Callable[..., Any]) -> tuple[Any, Callabl
         noise, events, young = jnp.exp(whole[2][0]), whole[2][2:], weight[lanes:]
         sizes, usual = np.pad(plan.jumps, (0, 3)), 2 * (own["signal"] / noise + 0.02)
         prior = np.append(plan.counts, hypotheses.WILD_COUNT) / (1 + (sizes / usual) ** 2)
+        prior = prior.at[6].divide(1 + usual / 2000)
         counted = (prior + events**2 / (events + 0.2)) / (own["rounds"] + hypotheses.PRIOR_ROUNDS)
         rates = ~opening * counted[:-1] / (1 + counted[:-1].sum())
         stays, eldest = 1 - rates.sum(), young[-kinds:].sum()

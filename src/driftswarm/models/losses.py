@@ -317,6 +317,7 @@ def shaped_like(prediction: jax.Array, target: jax.Array, who: str) -> jax.Array
     if sides[0] != sides[1]:
         raise StudyError(
             f"{who} needs targets shaped like the predictions, {prediction.shape}, not "
-            f"{jnp.shape(target)}. For classes, predict probabilities and give one-hot targets."
+            f"{jnp.shape(target)}. For classes, predict probabilities and give one-hot targets, "
+            "or use CrossEntropy, which takes their numbers too."
         )
     return jnp.reshape(target, prediction.shape)

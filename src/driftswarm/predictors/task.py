@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from driftswarm.core.component import Component, PyTree, choice, count, part
 from driftswarm.core.errors import StudyError, bad_value
@@ -29,6 +30,8 @@ class Task(Component):
         loss: What a prediction costs.
         params: The parameters that learning starts from; by default, the model's own.
         horizon: The number of rounds to come, if that is known.
+        delay: How many more rounds are predicted before a target is told. Filters widen their
+            variances by it.
         environment: The true world. Only a predictor that declares `hindsight` is given it.
         clean: Whether every round's input and target are known to be finite.
         centred: Whether the inputs are also known to have a mean near 0.
@@ -50,6 +53,7 @@ class Task(Component):
     environment: World | None = None
     clean: bool = choice(False, True)
     centred: bool = choice(False, True)
+    delay: int = count(0, at_least=0)
 
     def __post_init__(self) -> None:
         if self.params is None and self.features is None:
@@ -99,9 +103,19 @@ class Task(Component):
 
         Returns:
             The round, with this task's model and loss.
+
+        Raises:
+            StudyError: The loss is for labels, and a target that is not being traced is not one.
         """
         y = jnp.asarray(y, float if self.loss.elementwise else None)
+        if self.loss.needs_probabilities and not isinstance(y, jax.core.Tracer):
+            self._check_labels(np.asarray(y))
         return Observation(self.as_input(x), y, self.model, self.loss)
+
+    def _check_labels(self, y: np.ndarray) -> None:
+        most = max(self.model.output_shape, default=2) - 1
+        if (wrong := y[np.isfinite(y) & ((y < 0) | (y > most))]).size:
+            raise bad_value("y", wrong[0].item(), f"is not a label. Number them from 0 to {most}.")
 
 
 class Observation(NamedTuple):

@@ -181,6 +181,7 @@ class Simulation(Component):
         settings = {"features": world.features, "model": self.model, "loss": self.loss}
         is_centred = isinstance(world, Environment) and not world.has_shift
         settings |= {"clean": world.tells_every_target, "centred": is_centred}
+        settings |= {"delay": world.delay} if isinstance(world, Environment) else {}
         return Task(**settings, params=params, environment=world)  # type: ignore[arg-type]
 
     def check_steps(self, steps: int) -> None:

@@ -65,10 +65,14 @@ class Filter(Learner):
         Returns:
             The state that `init_for` gives.
         """
-        return self._first(Linear(), params)
+        return self._first(Linear(), params, 0)
 
     def init_for(self, key: jax.Array, task: Task) -> FilterState:
-        return self._first(task.model, task.params) if _is_ours(self) else self.init(task.params)
+        return (
+            self._first(task.model, task.params, task.delay)
+            if _is_ours(self)
+            else self.init(task.params)
+        )
 
     @property
     def follows_gradients(self) -> bool:
@@ -148,8 +152,8 @@ class Filter(Learner):
         rows = jnp.repeat(kept, len(y) // len(kept)), tangent, y
         return state._replace(belief=scan_rows(step, state.belief, rows)[0])
 
-    def _first(self, model: Model, params: PyTree) -> FilterState:
-        coordinates, start = Coordinates.of(model, params)
+    def _first(self, model: Model, params: PyTree, delay: int) -> FilterState:
+        coordinates, start = Coordinates.of(model, params, delay)
         belief = self._prior(coordinates, start, Blocks.of(len(start), self.block))
         return FilterState(
             belief, coordinates, None if model.linear_in_parameters else jnp.bool(True)

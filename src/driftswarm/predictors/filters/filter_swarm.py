@@ -109,7 +109,7 @@ class FilterSwarm(Filter, kind="filter_swarm"):
         """Give the chance that the truth jumped in the last `recent` rounds.
 
         A random walk, a change of noise and a wild target are not jumps. None is looked for in the
-        opening, which lasts for about three rounds for each parameter.
+        opening, which lasts for a dozen rounds and a little over one for each parameter.
 
         Args:
             state: The state from `init` or the latest `update`.
@@ -156,8 +156,13 @@ class FilterSwarm(Filter, kind="filter_swarm"):
         return materialised(belief.start + moved), belief.population.shares[1]
 
     def _variance(self, state: FilterState, slopes: jax.Array) -> jax.Array:
-        plan = self._hypotheses(state.coordinates)
-        return state.belief.population.variance(plan, slopes)  # type: ignore[no-any-return]
+        plan, population = self._hypotheses(state.coordinates), state.belief.population
+        variance: jax.Array = population.variance(plan, slopes)
+        if not (delay := state.coordinates.delay):
+            return variance
+        if self.rate is None or self.scale is None:
+            return variance + delay * population.drift(plan)  # type: ignore[no-any-return]
+        return variance + delay * self.rate * self.scale**2 * sum_last(slopes * slopes)
 
     def _learned(self, state: FilterState, fit: jax.Array, questions: Question) -> SwarmBelief:
         (population, start, units), plan = state.belief, self._hypotheses(state.coordinates)

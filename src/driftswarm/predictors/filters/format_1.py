@@ -12,8 +12,9 @@ from driftswarm.predictors.filters import hypotheses
 from driftswarm.predictors.filters.filter_mixture import Filters
 from driftswarm.predictors.filters.filter_swarm import SwarmBelief
 from driftswarm.predictors.filters.habits import Habits
-from driftswarm.predictors.filters.noise import Noise, Wildness
+from driftswarm.predictors.filters.noise import Noise
 from driftswarm.predictors.filters.population import Population
+from driftswarm.predictors.filters.wildness import Wildness
 
 # The worlds that an untold swarm weighed: 16 with jumps, and then 32 with a walk.
 _RATES, _SIZES = np.repeat([0.002, 0.02], 8), np.tile(np.geomspace(0.3, 3e4, 8), 2)
@@ -92,6 +93,6 @@ def _with_habits(
     return population._replace(
         filters=population.filters._replace(traits=traits),
         ancestry=lanes + jumping.sum() * plan.odds,
-        wildness=Wildness.unknown()._replace(errors=jnp.int32(2)),
+        wildness=Wildness.unknown(population.filters.blocks.width)._replace(errors=jnp.int32(2)),
         habits=Habits(rounds, signal, *jnp.zeros(2)),
     )

@@ -72,8 +72,13 @@ def _with_rates(
     if population.habits is None:
         return population, jnp.asarray([plan.rate])
     rates, wild = population.habits.rates(plan, whole.traits.events[:, 0], noise_of(plan, whole)[0])
-    wildness = population.wildness and population.wildness._replace(rate=wild)
-    return population._replace(wildness=wildness), rates
+    if population.wildness is None:
+        return population, rates
+    # Where large errors are part of the law, they would pass for changes, so only walks are left.
+    doubt = 1 - population.wildness.trust
+    return population._replace(
+        wildness=population.wildness._replace(rate=doubt * wild)
+    ), doubt * rates
 
 
 def _flowed(

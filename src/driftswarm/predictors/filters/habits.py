@@ -13,6 +13,7 @@ from driftswarm.predictors.filters.filter_mixture import View
 from driftswarm.predictors.filters.hypotheses import GRADED, PRIOR_ROUNDS, WILD_COUNT, Hypotheses
 
 _LEAST_SIGNAL = 0.02  # over the noise variance, so that a jump from nothing can still be found
+_PRECISE_SIGNAL = 2000.0
 _MOST_WILD = 0.2
 _DOUBTFUL_COUNT = 0.2
 
@@ -59,6 +60,8 @@ class Habits(NamedTuple):
         usual = 2 * (self.signal / noise + _LEAST_SIGNAL)
         sizes = np.pad(plan.jumps, (0, len(events) - len(plan.jumps)))
         prior = np.append(plan.counts, WILD_COUNT) / (1 + jnp.square(sizes / usual))
+        # The chance of a redraw pulls the fit towards its start, which a precise fit cannot afford.
+        prior /= 1 + (np.arange(len(events)) == len(plan.jumps)) * usual / _PRECISE_SIGNAL
         # A small count is mostly the prior's own echo, and would otherwise keep itself going.
         seen = events * events / (events + _DOUBTFUL_COUNT)
         rates = materialised((prior + seen) / (self.targets + PRIOR_ROUNDS))

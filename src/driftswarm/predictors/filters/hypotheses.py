@@ -22,11 +22,11 @@ GRADED = slice(1, 11)
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _FAINT_PRIORS, _FAINT_WALKS = (0.003, 0.05, 0.7), (0, 0, 1e-5)
 _DECAYS = (0.92, 0.99)
-_UNUSUAL_WALKS, _WALK_PENALTY = (1e-4, 0.1), 0.35  # over this range, prior odds fall as this power
+_UNUSUAL_WALKS, _WALK_PENALTY = (3e-4, 0.1), 0.6  # over this range, prior odds fall as this power
 _OPENING_WALKS = (0, 3e-4, 0, 0, 3e-3)  # as shares of a member's prior
 _MOST_OPENING_PARAMETERS = 256
 # A rate is learned as if so many such events had been seen already, in so many rounds.
-_JUMP_COUNT, _NOISE_COUNT, WILD_COUNT, PRIOR_ROUNDS = 0.1, 0.03, 0.07, 60.0
+_JUMP_COUNT, _NOISE_COUNT, WILD_COUNT, PRIOR_ROUNDS = 0.1, 0.03, 0.07, 100.0
 _NOISE_LIFE = 30.0
 
 
@@ -41,7 +41,7 @@ class _Ranges(NamedTuple):
 
 # Labels say little about log-odds past ±10, so data could never refute a larger guess.
 _RANGES = {
-    False: _Ranges((2, 3e3), (1e-5, 50), (1, 2e4), (3, 1), 0.01),
+    False: _Ranges((2, 3e3), (1e-5, 50), (1, 2e4), (3, 1), 0.025),
     True: _Ranges((0.05, 10), (1e-5, 5), (0.5, 50), (100, 0.3), 0.1),
 }
 
@@ -96,6 +96,18 @@ class Hypotheses:
     def is_newborn(self) -> Any:
         """Which members guess at a change in the coming round."""
         return np.isin(range(self.members), range(self.lanes, self.lanes + self.kinds))
+
+    @property
+    def is_late(self) -> Any:
+        """Which members take the very first target for wild: an eighth of the young."""
+        return (
+            np.isin(range(self.members), range(self.lanes + 1, self.members, 8)) & self.learns_rates
+        )
+
+    @property
+    def is_wary(self) -> Any:
+        """Which members expect wild targets in the opening: the late, and a quarter more."""
+        return np.isin(range(self.members), range(self.lanes + 3, self.members, 4)) | self.is_late
 
     def of_lanes(self, values: Any, other: float = 0) -> jax.Array:
         """A value for each member: these for the lanes, and the `other` for the young."""

@@ -98,7 +98,9 @@ class Kalman(Filter, kind="kalman"):
         return belief.gaussian.mean.total.ravel(), evidence.moderation(doubt)
 
     def _variance(self, state: FilterState, slopes: jax.Array) -> jax.Array:
-        widened = state.belief.gaussian.widened(self.process_variance)
+        widened = state.belief.gaussian.widened(
+            (1 + state.coordinates.delay) * self.process_variance
+        )
         return _doubts(widened, slopes).sum() + self.noise_variance
 
     def _learned(self, state: FilterState, fit: jax.Array, questions: Question) -> KalmanBelief:

@@ -51,9 +51,11 @@ class Coordinates:
     """The other leaves, with None in the place of each that is picked."""
     structure: Any = dataclasses.field(metadata={"static": True})
     shapes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata={"static": True})
+    delay: int = dataclasses.field(metadata={"static": True})
+    """How many rounds of unseen drift lie between the latest target and a prediction."""
 
     @staticmethod
-    def of(model: Model, params: PyTree) -> tuple["Coordinates", jax.Array]:
+    def of(model: Model, params: PyTree, delay: int = 0) -> tuple["Coordinates", jax.Array]:
         """The coordinates of `params`, and their vector."""
         leaves, structure = jax.tree.flatten(params)
         pairs = list(zip(leaves, model.mutable(params), strict=True))
@@ -63,7 +65,7 @@ class Coordinates:
             model = model.with_fields({"params": None})
         shapes = tuple(leaf.shape for leaf in picked)
         vector = jnp.concatenate([leaf.ravel() for leaf in picked])
-        return Coordinates(model, fixed, structure, shapes), vector
+        return Coordinates(model, fixed, structure, shapes, delay), vector
 
     @property
     def size(self) -> int:
@@ -89,7 +91,7 @@ class Coordinates:
 
     def around(self, params: PyTree) -> "Coordinates":
         """With the leaves that are not picked taken from `params`."""
-        later = Coordinates.of(self.model, self.model.as_parameters(params))[0]
+        later = Coordinates.of(self.model, self.model.as_parameters(params), self.delay)[0]
         if jax.tree.map(jnp.shape, later) != jax.tree.map(jnp.shape, self):
             raise StudyError("params must have the structure and shapes of the starting ones.")
         return later
@@ -113,7 +115,9 @@ class Coordinates:
         """The targets `y` in the shape of a `prediction`. The number of a class turns one-hot."""
         if self.has_classes and y.size * prediction.shape[-1] == prediction.size:
             y = jax.nn.one_hot(y.reshape(prediction.shape[:-1]), prediction.shape[-1])
-        return shaped_like(prediction, y, "A filter").astype(float)
+            y /= y.sum(-1, keepdims=True)  # so that a class which does not exist is not passed over
+        y = shaped_like(prediction, y, "A filter").astype(float)
+        return jnp.where((y < 0) | (y > 1), jnp.nan, y) if self.has_labels else y
 
     def questions(self, row: Tangent, y: jax.Array) -> Question:
         """What one row reveals, in turn.

@@ -12,8 +12,9 @@ from driftswarm.predictors.filters import evidence
 from driftswarm.predictors.filters.blocks import Blocks
 from driftswarm.predictors.filters.filter_mixture import Filters
 from driftswarm.predictors.filters.habits import Habits
-from driftswarm.predictors.filters.hypotheses import Hypotheses
-from driftswarm.predictors.filters.noise import UNKNOWN, Judged, Noise, Wildness, judged
+from driftswarm.predictors.filters.hypotheses import PRIOR_ROUNDS, Hypotheses
+from driftswarm.predictors.filters.noise import UNKNOWN, Judged, Noise, judged
+from driftswarm.predictors.filters.wildness import Wildness
 
 _LEAST_WEIGHT = 1e-12  # so that a lane which lost long ago can come back
 
@@ -67,7 +68,7 @@ class Population(NamedTuple):
             jnp.asarray(plan.odds, float),
             jnp.int32(0),
             jnp.int32(0) if recent else None,
-            Wildness.unknown() if learns_noise else None,
+            Wildness.unknown(blocks.count * blocks.width) if learns_noise else None,
             Habits(*jnp.zeros(4)) if plan.learns_rates else None,
         )
 
@@ -99,7 +100,18 @@ class Population(NamedTuple):
         if plan.learns_rates:  # a rare, huge jump would widen every interval
             weight = jnp.where(plan.is_newborn & (self.age >= plan.opening), 0, weight)
         variances = noise_of(plan, self.filters) + view.variances(self.weight)
+        variances *= 1 if plan.noise is not None else self.filters.traits.noise.caution
         return sum_last(weight * variances) / sum_last(weight)
+
+    def drift(self, plan: Hypotheses) -> jax.Array:
+        """The variance that an untold swarm expects the output to gain in a round."""
+        assert self.habits is not None
+        traits, settled = self.filters.traits, self.weight[: plan.lanes]
+        noise = jnp.exp(weighted_sum(traits.noise.logarithm, self.weight))
+        walk = weighted_sum(self.habits.walks(plan), settled + (1 - settled.sum()) * self.ancestry)
+        sizes = jnp.append(plan.jumps * noise, 2 * self.habits.signal)  # the last is a redraw's
+        events = weighted_sum(traits.events[: len(sizes)], self.weight)
+        return walk * noise + weighted_sum(sizes, events) / (self.habits.targets + PRIOR_ROUNDS)
 
     def unsure(self, plan: Hypotheses, shape: jax.Array) -> "Population":
         """With a prior covariance of this `shape`, for parameters that have none yet."""
@@ -129,7 +141,9 @@ class Population(NamedTuple):
             found = verdict.evidence
         weight = evidence.reweighted(weight, found)
         if wildness is not None:
-            wildness, traits = wildness.including(verdict, weight, plan), traits.including(verdict)
+            padded, wild = self.filters.blocks.split(slopes).ravel(), weight * verdict.wild
+            wildness = wildness.including(y, padded, error, wild, verdict.log_surprise, plan.memory)
+            traits = traits.including(verdict)
             # The first error is what gives a doubt its units.
             rescaling, units = verdict.rescaling, verdict.rescaling * (wildness.errors > 0)
         filters = self.filters.corrected(view, found, rescaling)._replace(traits=traits)

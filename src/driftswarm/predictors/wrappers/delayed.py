@@ -53,7 +53,8 @@ class Delayed(Wrapper, kind="delayed"):
     def init_for(self, key: jax.Array, task: Task) -> Wrapped:
         width = (task.features or 0) + math.prod(task.model.output_shape)
         rows = jnp.full((self.rounds + 1, width), jnp.nan, float)
-        return Wrapped(self.learner.init_for(key, task), Queue(rows, jnp.int32(0)))
+        late = task.with_fields({"delay": task.delay + self.rounds})
+        return Wrapped(self.learner.init_for(key, late), Queue(rows, jnp.int32(0)))
 
     def update(self, state: Wrapped, observation: Observation) -> Wrapped:
         queue = state.own.pushed(observation.x, observation.y)
