@@ -36,6 +36,21 @@ batching.defvectorized(_materialised)
 ad.deflinear2(_materialised, lambda cotangent, _value: [_materialised.bind(cotangent)])
 
 
+def apart(function: Callable[..., T], counter: jax.Array, *arguments: Any) -> T:
+    """`function(*arguments)`, which even older XLA fuses with nothing around it.
+
+    That XLA drops barriers unless it has our settings, and in a user's own `jit` it has not. But it
+    keeps a branch, and cannot know that the `counter` is never negative.
+    """
+    if FUSES_LOOPS or for_accelerator():
+        return function(*arguments)
+    like = jax.eval_shape(function, *arguments)
+    found: T = jax.lax.cond(
+        batch_max(counter) >= 0, function, lambda *_: jax.tree.map(jnp.zeros_like, like), *arguments
+    )
+    return found
+
+
 def after(earlier: Any, buffer: jax.Array) -> tuple[Any, jax.Array]:
     """Both arguments, ordered so that `buffer` can be overwritten, not copied, once it is read.
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftswarm.backend.hints import materialised
+from driftswarm.backend.hints import apart, materialised
 from driftswarm.backend.reductions import sum_last
 from driftswarm.core.tracing import chosen
 from driftswarm.predictors.filters.filter_mixture import Filters
@@ -53,7 +53,8 @@ def mutated(
     )
     weight = jnp.where(is_closing, odds / sum_last(odds), later.weight)
     share = materialised(jnp.where(is_closing, plan.of_lanes(~plan.is_faint), share))
-    filters = filters.merged(sources[0].before(lanes, *sources[1:]), share)
+    sources = apart(lambda first, *others: first.before(lanes, *others), age, *sources)
+    filters = filters.merged(sources, share)
     walks = plan.walks if population.habits is None else population.habits.walks(plan)
     walks = jnp.where(age < plan.opening, plan.opening_walks, materialised(plan.of_lanes(walks)))
     walks = materialised(walks * noise_of(plan, filters))

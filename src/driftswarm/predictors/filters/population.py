@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftswarm.backend.hints import materialised
+from driftswarm.backend.hints import apart, materialised
 from driftswarm.backend.reductions import sum_last, weighted_sum
 from driftswarm.predictors.filters import evidence
 from driftswarm.predictors.filters.blocks import Blocks
@@ -146,7 +146,9 @@ class Population(NamedTuple):
             traits = traits.including(verdict)
             # The first error is what gives a doubt its units.
             rescaling, units = verdict.rescaling, verdict.rescaling * (wildness.errors > 0)
-        filters = self.filters.corrected(view, found, rescaling)._replace(traits=traits)
+        filters = apart(
+            Filters.corrected, self.age, self.filters._replace(traits=()), view, found, rescaling
+        )._replace(traits=traits)
         later = self._replace(filters=filters, weight=weight, wildness=wildness)
         if self.habits is None:
             return later
