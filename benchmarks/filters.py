@@ -180,6 +180,7 @@ def large() -> None:
     """A network of 10,001 parameters that learns a small one which drifts."""
     changes = world(0.002, 0.5, noise=0.1, features=8, model="mlp") | {"model": ds.MLP(width=1000)}
     rivals = RIVALS | {"kalman": ds.Kalman(), "untold": ds.FilterSwarm()}
+    found = {}
     for name, each in rivals.items():
         alone = study(changes, {name: each}, 2000, 8)
         results = ds.run(alone)
@@ -190,8 +191,9 @@ def large() -> None:
             )
             ds.run(alone)
         start = time.perf_counter()
-        final = ds.run(alone)["final_regret"].values.ravel()
+        found[name] = final = ds.run(alone)["final_regret"].values.ravel()
         _show(f"{(time.perf_counter() - start) / 16_000 * 1e6:.0f} µs a round", {name: final})
+    _show("paired", {"untold minus adam": found["untold"] - found["adam"]})
 
 
 def safety() -> None:

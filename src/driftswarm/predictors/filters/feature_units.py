@@ -32,7 +32,7 @@ class FeatureUnits(NamedTuple):
         return FeatureUnits(*jnp.zeros((3, features)), *jnp.zeros(2))
 
     def including(
-        self, squares: jax.Array, may_differ: jax.Array
+        self, squares: jax.Array, may_differ: jax.Array | bool
     ) -> tuple["FeatureUnits", jax.Array, jax.Array]:
         """After an input with these `squares`; each variance in a jump; and what each prior gains.
 
@@ -43,6 +43,9 @@ class FeatureUnits(NamedTuple):
         moved, total = squares > 0, sum_last(squares)
         inputs = jnp.minimum(self.inputs + (total > 0), _MEMORY)
         length = self.length + safe_divide((total > 0) * (total - self.length), inputs)
+        if may_differ is False:
+            shared = jnp.full_like(squares, safe_divide(1, length))
+            return self._replace(inputs=inputs, length=length), shared, shared * (self.inputs == 0)
         rounds = jnp.minimum(self.rounds + moved, _MEMORY)
         square = materialised(self.square + safe_divide(moved * (squares - self.square), rounds))
         seen = rounds > 0

@@ -85,6 +85,8 @@ class Filters(NamedTuple):
 
     def pooled(self, shares: jax.Array) -> "Filters":
         """One member with the moments of the mixture that has these `shares`."""
+        if len(shares) == 1:
+            return self
         mean, traits = jax.tree.map(
             lambda each: materialised(weighted_sum(each, shares))[..., None],
             (self.mean, self.traits),
@@ -103,7 +105,9 @@ class Filters(NamedTuple):
         mixed: Filters = jax.tree.map(blend, self, other)
         apart = materialised(other.mean - self.mean)
         spread = apart[:, :, None] * apart[:, None] * (share * (1 - share))[None, None, None]
-        return mixed._replace(covariance=mixed.covariance + spread)
+        return Filters(
+            self.mean + apart * share[None, None], mixed.covariance + spread, mixed.traits
+        )
 
     def part(self, members: slice) -> "Filters":
         """Some of the members."""

@@ -168,7 +168,8 @@ class FilterSwarm(Filter, kind="filter_swarm"):
         (population, start, units), plan = state.belief, self._hypotheses(state.coordinates)
         blocks, squares = population.filters.blocks, jnp.square(questions.slopes).mean(0)
         # The slopes of a network's weights differ by design, and say nothing of their units.
-        units, jump, new = units.including(squares, state.is_linear is None or state.is_linear)
+        may_differ = self.rate is None and (state.is_linear is None or state.is_linear)
+        units, jump, new = units.including(squares, may_differ)
 
         def answered(population: Population, question: Question) -> Population:
             at_start = question.value + sum_last(question.slopes * (start - fit))

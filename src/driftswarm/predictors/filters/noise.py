@@ -36,7 +36,7 @@ class Noise(NamedTuple):
     def caution(self) -> jax.Array:
         """Student's factor on a variance, n/(n - 2), in a form that is finite for few targets."""
         vagueness = jnp.minimum(self.vagueness, 1)
-        return 1 + 2 * vagueness + 100 * vagueness**4
+        return 1 + 2 * vagueness + 100 * vagueness**4 + 1e5 * vagueness**20
 
 
 class Judged(NamedTuple):
