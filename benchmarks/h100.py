@@ -72,10 +72,10 @@ CASES = {
         (13.8, 1.04, 978),
     ),
     "selection": Case(Workload(selects=True, runs=RUNS), (22.4, 0.032, 250)),
-    "filter swarm": Case(Workload(learner="filter_swarm", mutants=0, runs=RUNS), (18, 0, 24100)),
+    "filter swarm": Case(Workload(learner="filter_swarm", mutants=0, runs=RUNS), (22.1, 0, 30400)),
     "gradient": Case(Workload(runs=RUNS // 16), (21.7, 0.08, 834)),
     "built-in": Case(
-        Workload(features=4, mutants=64, steps=1000, rule="auto", runs=RUNS), (57.7, 1.1, 1620)
+        Workload(features=4, mutants=64, steps=1000, rule="auto", runs=RUNS), (72.5, 0.08, 1510)
     ),
     "workload in ds.run": Case(Workload(runs=RUNS), (9.06, 0.032, 148)),
 }
