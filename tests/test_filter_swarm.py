@@ -143,7 +143,9 @@ def test_targets_that_are_often_zero_get_their_mean_and_not_their_mode(chance):
     for rng in map(np.random.default_rng, range(6)):
         x = np.column_stack([np.ones(3000), rng.normal(size=3000)])
         y = np.append([3, 0, 0], (rng.random(2997) < chance) * rng.exponential(size=2997))
-        assert np.median(fits(ds.FilterSwarm(), x, y)[1500:, 0]) == pytest.approx(chance, rel=0.3)
+        levels = np.asarray(fits(ds.FilterSwarm(), x, y))[1500:, 0]
+        assert np.median(levels) == pytest.approx(chance, rel=0.3)
+        assert levels.var() < 0.1 * y.var()  # so large targets are not taken for jumps either
 
 
 def test_it_is_told_everything_or_nothing():
