@@ -9,7 +9,7 @@ import numpy as np
 from driftswarm.backend.reductions import sum_last
 from driftswarm.core.component import Scalar
 
-_USUAL_WILDNESS = 20.0**2  # a squared error, over the noise variance
+_USUAL_WILDNESS, _MILD = 20.0**2, 10.0**2  # squared errors, over the noise variance
 _ONE_SIDED, _FREQUENT = (10.0, 16.0), (0.07, 0.1)  # the ranges over which trust sets in
 
 
@@ -47,7 +47,9 @@ class Wildness(NamedTuple):
         predict the commonest target, and not the mean.
         """
         sidedness = sum_last(self.tilt * self.tilt) / (self.tilt_squares + 1)
-        return _ramp(sidedness, *_ONE_SIDED) * _ramp(self.count / (self.targets + 1), *_FREQUENT)
+        # Mild ones are more like a tail than like glitches, so fewer of them will do.
+        frequency = self.count / (self.targets + 1) * jnp.clip(_MILD / self.usual, 1, 4)
+        return _ramp(sidedness, *_ONE_SIDED) * _ramp(frequency, *_FREQUENT)
 
     def including(
         self,
