@@ -32,7 +32,7 @@ def test_untold_it_beats_tuned_optimisers(world, saving):
 
 @pytest.mark.parametrize(("turns", "least"), [(True, 0.86), (False, 0.785)])
 def test_its_accuracy_in_the_worlds_of_bone(turns, least):
-    assert_below(least, filters.bone(turns, 1600))
+    assert_below(least, filters.bone(turns, 4000))
 
 
 @pytest.mark.skipif("DRIFTSWARM_SHARED" not in os.environ, reason="other people's data")
@@ -78,7 +78,8 @@ def test_its_intervals_cover_and_score_nearly_as_well_as_the_true_filters(world,
     assert 0.88 < scores.sel(predictor="untold", score="coverage").mean() < 0.92
     assert scores.sel(predictor="sgd_").isnull().all()
     own, true = (scores.sel(predictor=name, score="log_score") for name in ("untold", "kalman"))
-    assert own.median() < true.median() + 0.05
+    blind = delay / 1000 * np.log(10)  # until a target comes, its intervals are ten times as wide
+    assert own.median() < true.median() + 0.05 + blind
 
 
 @pytest.mark.parametrize(

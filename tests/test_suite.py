@@ -142,12 +142,12 @@ def test_the_command_tunes_pairs_and_resumes(tmp_path, computed):
 
     def command(runs):
         arguments = ["suite", file, "--out", out, "--runs", runs, "--worlds", "logistic"]
-        arguments = [*map(str, arguments), "--rivals", "kalman"]
+        arguments = [*map(str, arguments), "--rivals", "forgetting"]
         return CliRunner().invoke(cli.app, arguments, catch_exceptions=False).stdout
 
     printed = command(8)
     assert "twin clearly loses in 0 of 1 worlds" in printed
-    assert "erm and kalman do not apply to logistic" in printed
+    assert "erm and forgetting do not apply to logistic" in printed
     table = pd.read_csv(out / "scorecard.csv", index_col="predictor").loc[["twin", "sgd"]]
     assert table["relative"].tolist() == pytest.approx([1, 1], abs=1e-5)
     assert table["chosen"].nunique() == 1

@@ -36,7 +36,9 @@ class Noise(NamedTuple):
     def caution(self) -> jax.Array:
         """Student's factor on a variance, n/(n - 2), in a form that is finite for few targets."""
         vagueness = jnp.minimum(self.vagueness, 1)
-        return 1 + 2 * vagueness + 100 * vagueness**4 + 1e5 * vagueness**20
+        # One target may be tiny by chance. With none, no scale is known, and no factor is right.
+        lone = jnp.where(self.vagueness > 2, 0, 1e5 * vagueness**20)
+        return 1 + 2 * vagueness + 100 * vagueness**4 + lone
 
 
 class Judged(NamedTuple):
