@@ -31,8 +31,8 @@ class Played(NamedTuple):
     without_swarms: Floats
     """What `auto` would have predicted from the other predictors."""
     path_rows: Places
-    paths: Floats
-    """After those rows, the filter swarm's forecast at the median input, and its slopes."""
+    slopes: Floats
+    """The filter swarm's, after those rows."""
     chances: Floats
     """For each row that is learned from, the filter swarm's chance that the world jumped there."""
 
@@ -144,9 +144,7 @@ def play(
         if "forecast" in made:
             made["forecast"] = made["forecast"].clip(*(y_units.origin + y_units.step * ends).T)
         predictions["auto"], plain = pool.map(blended, [order, order[: -len(SWARMS)]])
-    path = y_units.step * np.concatenate(fits)
-    level = y_units.origin + path[:, 0] + path[:, 1:] @ np.median(inputs[lessons[sampled]], 0)
-    paths = np.column_stack([level, path[:, 1:] / x_units.step])
+    slopes = y_units.step * np.concatenate(fits)[:, 1:] / x_units.step
     # Rows that are learned together share their chance equally.
     chances = np.diff(np.interp(np.arange(len(lessons) + 1), learned - LAG + 1, jumps))
-    return Played(predictions, plain, lessons[sampled], paths, chances)
+    return Played(predictions, plain, lessons[sampled], slopes, chances)

@@ -153,7 +153,7 @@ def replayed(
     summary.insert(2, "share_of_base", summary["loss"] / summary["loss"][0])
 
     sample = x[found.path_rows]
-    covariance = np.atleast_2d(np.cov(sample.clip(*np.quantile(sample, [0.01, 0.99], 0)).T))
+    spreads = sample.clip(*np.quantile(sample, [0.01, 0.99], 0)).std(0, ddof=1)
     changes = likely_changes(found.chances, int(rows.searchsorted(scored.argmax())))
     # A jump means something only if following the world paid.
     changes = changes if effect(losses["filter_swarm"], losses["base"]).low > 0 else changes[:0]
@@ -178,11 +178,11 @@ def replayed(
         summary=summary.assign(rows=scored.sum(), target=stream.target),
         predictions=table.set_axis(turn).sort_index().reset_index(drop=True),
         coefficients=pd.DataFrame(
-            found.paths[:, 1 : 1 + len(names)],
+            found.slopes[:, : len(names)],
             pd.Index(numbers[found.path_rows], name="row"),
             names,
         ),
-        spreads=np.sqrt(np.diag(covariance))[: len(names)].tolist(),
+        spreads=spreads[: len(names)].tolist(),
         change_points=points,
         notes=notes,
     )

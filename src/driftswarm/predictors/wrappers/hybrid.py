@@ -62,19 +62,10 @@ class Hybrid(Composite):
         problem = "needs a CustomModel with a mask, which picks the leaves for the head."
         checker.require(is_masked, "head", self.head.kind, problem)
         problem = "has nothing to learn, since the mask picks every leaf. Use the head alone."
-        checker.require(
-            jax.tree.leaves(
-                _others(
-                    task.model,
-                    task.params
-                    if jax.tree.leaves(task.params)
-                    else task.model.init(jax.random.key(0), 0),
-                )
-            ),
-            "rest",
-            self.rest.kind,
-            problem,
-        )
+        has_params = jax.tree.leaves(task.params)  # a simulation is checked before it draws them
+        params = task.params if has_params else task.model.init(jax.random.key(0), 0)
+        others = jax.tree.leaves(_others(task.model, params))
+        checker.require(others, "rest", self.rest.kind, problem)
         problem = "has no parameters to give. Use a learner such as Optax."
         checker.require(self.rest.has_fit, "rest", self.rest.kind, problem)
         super().check_task(checker, task)
