@@ -15,7 +15,7 @@ from driftswarm.backend.devices import variants_for
 pytest_plugins = ["tests.study_fixtures"]
 
 SLOW_DOCTESTS = re.compile(
-    r"src/driftswarm/(report|streams|suite/(playing|scorecard)|replaying|running|theory/(?!closed)"
+    r"src/driftswarm/(report|streams|forecasting|judging|predictors/committee|suite/(playing|scorecard)|replaying|running|theory/(?!closed)"
     r"|simulation/(conformance|tune|expectation))"
 )
 

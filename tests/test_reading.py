@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import driftswarm as ds
-from driftswarm.streams import reading, stream
-from driftswarm.streams.stream import Choices, read_stream
+from driftswarm.streams import reading, table
+from driftswarm.streams.stream import read_stream
+from driftswarm.streams.table import Choices
 
 CLEAN = "day,load,air temp,y\n2024-01-01,1500.25,-0.5,3\n2024-01-02,,2,4.5\n2024-01-03,7,1e-3,5\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -166,7 +167,7 @@ def test_numbers_are_read_exactly(values, mark):
         ("x,y\n1,\n2,\n", "'y' holds no numbers"),
         ("x,y\n", "has no rows"),
         ("", "needs a header row"),
-        (",".join(["y", *map("x{}".format, range(65))]) + "\n" + "1," * 66, "limit of 64"),
+        (",".join(["y", *map("x{}".format, range(520))]) + "\n" + "1," * 521, "limit of 512"),
     ],
     ids=lambda each: each[:20],
 )
@@ -193,6 +194,6 @@ def test_options_settle_doubts_and_limits_hold(tmp_path, monkeypatch):
     ]
     with pytest.raises(ds.StudyError, match="is the target itself"):
         read({"y": [1]}, features=["Y"])
-    monkeypatch.setattr(stream, "MOST_ROWS", 2)
+    monkeypatch.setattr(table, "MOST_ROWS", 2)
     with pytest.raises(ds.StudyError, match="past the limit of 2 rows"):
         read(saved(tmp_path, CLEAN))

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from scipy import signal
 
 import driftswarm as ds
+from driftswarm.judging.verdict import effect
 from driftswarm.report.files import as_csv
 from driftswarm.streams.example import CHANGE_POINTS, example_stream
-from driftswarm.streams.verdict import effect
 from driftswarm.study.results.folder import Folder
 from tests.helpers import Last, contents
 

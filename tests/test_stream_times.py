@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import driftswarm as ds
-from driftswarm.streams.lags import lagged
-from driftswarm.streams.stream import Choices, read_stream
+from driftswarm.streams.stream import read_stream
+from driftswarm.streams.table import Choices
 
 ROWS = 40
 RNG = np.random.default_rng(0)
@@ -74,7 +74,8 @@ def read(data, features=None, time=None, day_first=None):
 
 def assert_clean(found):
     np.testing.assert_array_equal(np.c_[found.x, found.y], TABLE)
-    np.testing.assert_array_equal(found.order.steps, range(ROWS))
+    if time := found.order.time:
+        assert (found.order.calendar.between(np.sort(time.values)) == 1).all()
 
 
 @pytest.mark.parametrize("name", TIMES)

@@ -7,7 +7,17 @@ import pytest
 from tests.helpers import ROOT
 
 PURE = ["backend", "core", "models", "worlds", "predictors", "simulation"]
-LAYERS = [*PURE, "study", "theory", "streams", "report", "running", "suite"]
+LAYERS = [
+    *PURE,
+    "study",
+    "theory",
+    "streams",
+    "forecasting",
+    "judging",
+    "report",
+    "running",
+    "suite",
+]
 
 
 def test_imports_point_one_way():

@@ -11,6 +11,7 @@ from driftswarm.models.losses import Absolute, CrossEntropy, CustomLoss, Huber, 
 from driftswarm.models.mlp import MLP
 from driftswarm.models.model import Model
 from driftswarm.models.several import LinearMap, Softmax
+from driftswarm.predictors.committee.committee import Committee
 from driftswarm.predictors.convex.ader import Ader
 from driftswarm.predictors.convex.cbce import CBCE
 from driftswarm.predictors.convex.coin_betting import CoinBetting
@@ -82,11 +83,12 @@ from driftswarm.worlds.world import Round, World
 
 if TYPE_CHECKING:
     from driftswarm import suite, theory
+    from driftswarm.forecasting.forecaster import Forecaster, load_forecaster
+    from driftswarm.judging.result import Replay
     from driftswarm.replaying import replay
     from driftswarm.report import plot
     from driftswarm.report.latex import latex
     from driftswarm.running import dry_run, run
-    from driftswarm.streams.result import Replay
     from driftswarm.study.results.comparison import compare, summary
     from driftswarm.study.results.exponents import exponent
     from driftswarm.theory.batch import BatchPredictor, batch_report, online_to_batch
@@ -113,6 +115,7 @@ __all__ = [
     "BatchPredictor",
     "Calibration",
     "CoinBetting",
+    "Committee",
     "ConformanceError",
     "Controller",
     "Coverage",
@@ -131,6 +134,7 @@ __all__ = [
     "FixedShare",
     "Floor",
     "Forecast",
+    "Forecaster",
     "Frozen",
     "Gaussian",
     "GradualDrift",
@@ -206,6 +210,7 @@ __all__ = [
     "expectation",
     "exponent",
     "latex",
+    "load_forecaster",
     "load_study",
     "number",
     "online_to_batch",
@@ -232,7 +237,8 @@ _LAZY = {
     "exponent": "study.results.exponents",
     "latex": "report.latex",
     "replay": "replaying",
-    "Replay": "streams.result",
+    "Replay": "judging.result",
+    **dict.fromkeys(("Forecaster", "load_forecaster"), "forecasting.forecaster"),
     "run": "running",
     "dry_run": "running",
     **dict.fromkeys(("BatchPredictor", "batch_report", "online_to_batch"), "theory.batch"),

@@ -17,7 +17,16 @@ from driftswarm.study.files import built_in_text, load_study
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".arff", ".parquet", ".pq")
 _DATA_SUFFIXES = (*_TABLES, ".gz", ".bz2", ".xz", ".zip", ".xlsx", ".xlsm", ".xls", ".ods")
-_LISTS = ("--features", "--missing", "--time", "--worlds", "--rivals")
+_LISTS = (
+    "--features",
+    "--categories",
+    "--forecast",
+    "--series",
+    "--missing",
+    "--time",
+    "--worlds",
+    "--rivals",
+)
 _Devices = Annotated[
     str | None, typer.Option(help="A platform, such as cpu or gpu, or a number of devices.")
 ]
@@ -143,7 +152,8 @@ def replay(
     ] = None,
     target: Annotated[str | None, typer.Option(help="The column to predict.")] = None,
     features: Annotated[
-        list[str] | None, typer.Option(help="The columns to use. By default, all numeric ones.")
+        list[str] | None,
+        typer.Option(help="The columns to use. By default, all numbers and categories."),
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("replay"),
     time: Annotated[
@@ -153,19 +163,37 @@ def replay(
     day_first: Annotated[
         bool | None, typer.Option("--day-first/--month-first", help="In dates, if in doubt.")
     ] = None,
-    lags: Annotated[int, typer.Option(help="How many past targets to add as features.")] = 0,
+    series: Annotated[
+        list[str] | None,
+        typer.Option(help="The column or columns of the series, for a model each."),
+    ] = None,
+    categories: Annotated[
+        list[str] | None, typer.Option(help="Columns of numbers that are codes for categories.")
+    ] = None,
+    classes: Annotated[
+        bool | None,
+        typer.Option(help="Whether the target is a class. By default, if it has two values."),
+    ] = None,
+    lags: Annotated[
+        int | None,
+        typer.Option(help="How many past targets the models see. By default, the latest."),
+    ] = None,
     delay: Annotated[int, typer.Option(help="How many steps late each target is known.")] = 0,
-    forecast: Annotated[str | None, typer.Option(help="A column of your own forecasts.")] = None,
+    forecast: Annotated[
+        list[str] | None, typer.Option(help="The column or columns of your own forecasts.")
+    ] = None,
+    level: Annotated[float, typer.Option(help="The share that the intervals should cover.")] = 0.9,
     missing: Annotated[list[str] | None, typer.Option(help="Codes for a missing value.")] = None,
     warm_up: Annotated[float, typer.Option(help="The share of rows that goes unscored.")] = 0.1,
     decimal: Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")] = None,
     encoding: Annotated[str, typer.Option(help="That of a text file.")] = "utf-8",
 ) -> None:
-    """Ask whether a swarm would help on your own stream. Rows go in the order of their time."""
+    """Judge the predictors on your own stream, and forecast it. Run again, it plays new rows."""
     if data is not None and target is None:
         raise StudyError("--target is missing. Name the column to predict.")
 
     from driftswarm import replaying
+    from driftswarm.forecasting.forecaster import FILE
     from driftswarm.streams.example import CHANGE_POINTS, example_stream
 
     if data is None:
@@ -178,9 +206,13 @@ def replay(
         features,
         time=time,
         day_first=day_first,
+        series=series,
+        categories=categories,
+        classes=classes,
         lags=lags,
         delay=delay,
         forecast=forecast,
+        level=level,
         missing=missing or (),
         warm_up=warm_up,
         decimal=decimal,
@@ -188,7 +220,7 @@ def replay(
         out=out,
         progress=True,
     )
-    typer.echo(f"{found}\n\nReport: {out / 'report.html'}")
+    typer.echo(f"{found}\n\nReport: {out / 'report.html'}\nForecaster: {out / FILE}")
 
 
 def _chosen(devices: str | None) -> int | str | None:

@@ -1,6 +1,5 @@
 """`replay`: a user's own stream, from its table to the verdict and report."""
 
-import functools
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
@@ -9,15 +8,22 @@ from typing import Any
 import numpy as np
 
 from driftswarm.core.component import Choice, Count, NamedParts, Number
-from driftswarm.core.errors import bad_value
-from driftswarm.core.validation import Checker, check_field, validate
+from driftswarm.core.errors import StudyError, bad_value
+from driftswarm.core.host import return_freed_memory
+from driftswarm.core.validation import Checker, check_field
+from driftswarm.forecasting import archive, stored
+from driftswarm.forecasting.forecaster import FILE
+from driftswarm.forecasting.history import History
+from driftswarm.forecasting.schema import Schema
+from driftswarm.forecasting.stored import Memory
+from driftswarm.judging.judged import judged
+from driftswarm.judging.result import Replay
+from driftswarm.predictors.committee.committee import MOST_COLUMNS
 from driftswarm.predictors.predictor import Predictor
-from driftswarm.predictors.task import Task
 from driftswarm.report.terminal import progress_bar
-from driftswarm.streams.playing import NAMES
-from driftswarm.streams.result import Replay, replayed
-from driftswarm.streams.stream import MOST_FEATURES, Choices, Stream, read_stream
-from driftswarm.study.results.folder import Folder
+from driftswarm.streams.stream import Stream, read_stream
+from driftswarm.streams.table import Choices, check_width
+from driftswarm.study.results.folder import ELSEWHERE, Folder
 
 _LONGEST_DELAY = 100_000
 
@@ -30,9 +36,13 @@ def replay(
     predictors: Mapping[str, Predictor] | None = None,
     time: Any = None,
     day_first: bool | None = None,
-    lags: int = 0,
+    series: Any = None,
+    categories: Any = (),
+    classes: bool | None = None,
+    lags: int | None = None,
     delay: int = 0,
     forecast: Any = None,
+    level: float = 0.9,
     missing: Any = (),
     warm_up: float = 0.1,
     decimal: str | None = None,
@@ -40,18 +50,20 @@ def replay(
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Replay:
-    """Find out whether a swarm would help on a stream of your own.
+    """Find out what predicts a stream of your own best, and get a forecaster to keep running.
 
     Each row is predicted from earlier ones, and then learned. Least squares, the last target,
     forgetting, Kalman filters, two swarms and their combination are all scored on squared error,
-    and none is tuned in hindsight. The verdict sets the better swarm against the best single model.
+    or for two classes on log loss, and none is tuned in hindsight. The verdict sets the better
+    swarm against the best single model.
 
     Args:
         data: A DataFrame, a dict of columns, an array, or the path of a text file (which may be
             compressed), a workbook or a Parquet file.
         target: The column to predict; or, beside a table of features, an array.
-        features: The columns to predict from. By default, every other numeric one, except those
-            that only say where a row stands: the time, a row counter, a year or an index.
+        features: The columns to predict from. By default, every other one of numbers or
+            categories, except those that only say where a row stands: the time, the series, a row
+            counter, a year or an index.
         predictors: Your own, by name. Each sees the features and the target in standard units,
             as under `Standardised`, and has the same delay, bounds and intervals as ours. They
             may not use hindsight.
@@ -59,21 +71,29 @@ def replay(
             sorted by it, and those that share a time are all predicted before any is learned.
             With "none", the rows are taken one by one in the order given.
         day_first: Whether 01/02/2024 is the first of February, where the dates do not show it.
-        lags: How many past targets to add as features. Lag k is k + `delay` steps of time back.
+        series: The column, or columns, that name each row's series. Each then has its own model.
+        categories: Columns of numbers that are codes for categories. Text is taken as such anyway.
+        classes: Whether the target is one of two classes. By default it is if it has two values.
+        lags: By default the models see the latest known target. Otherwise they see so many past
+            targets, which may be 0. Lag k is k + `delay` steps of time back.
         delay: How many further times must be predicted before a row's target is known.
-        forecast: A column, or an array, with your present forecast, to compare and combine with.
+        forecast: Your present forecast, or a list of them, as columns or arrays. They are compared
+            with the models, and join `auto`. A row need not have them all.
+        level: The share of the targets that the interval around `auto` should cover.
         missing: Codes for a missing value, such as -200.
         warm_up: The share of the rows, at the start, that goes unscored.
         decimal: The decimal mark, "." or ",", where the data does not show it.
         encoding: That of a text file.
-        out: A folder for `summary.csv`, `predictions.csv`, `report.html` and the figures.
+        out: A folder for the tables, the report and the forecaster. If it holds a replay of the
+            same data before it grew, only the new rows are played.
         progress: Show a bar with the time left, on standard error.
 
     Returns:
-        A `Replay`, with each predictor's loss, its predictions and the verdict.
+        A `Replay`, with each predictor's loss, its predictions, the verdict and the forecaster.
 
     Raises:
-        StudyError: The data or a setting is bad, or `out` holds something that would be lost.
+        StudyError: The data or a setting is bad, or `out` holds something that would be lost,
+            such as a replay of rows that have since been edited.
 
     References:
         J. M. D. Kruijssen, "Flawed in Nature, Perfect through Evolution", arXiv 2609.00129.
@@ -91,71 +111,84 @@ def replay(
         True
     """
     checker = Checker()
-    check_field(checker, "lags", lags, Count(0, MOST_FEATURES))
+    check_field(checker, "lags", lags, Count(0, MOST_COLUMNS, optional=True))
     check_field(checker, "delay", delay, Count(0, _LONGEST_DELAY))
     check_field(checker, "warm_up", warm_up, Number(at_least=0, below=1))
+    check_field(checker, "level", level, Number(above=0, below=1))
     check_field(checker, "decimal", "." if decimal is None else decimal, Choice((".", ",")))
     own = dict(predictors) if isinstance(predictors, Mapping) else predictors or {}
     check_field(checker, "predictors", own, NamedParts(Predictor))
-    features = None if features is None else _listed(features)
-    if not isinstance(day_first, bool | None):
-        raise bad_value("day_first", day_first, "must be True or False.")
+    for name, value in {"day_first": day_first, "classes": classes}.items():
+        if not isinstance(value, bool | None):
+            raise bad_value(name, value, "must be True or False.")
     time = None if time is None else _listed(time)
-    time = [] if time and [str(name).lower() for name in time] == ["none"] else time
     choices = Choices(
-        target, features, forecast, _listed(missing), decimal, encoding, time, day_first
+        target=target,
+        features=None if features is None else _listed(features),
+        forecast=forecast,
+        missing=_listed(missing),
+        decimal=decimal,
+        encoding=encoding,
+        time=[] if time and [str(name).lower() for name in time] == ["none"] else time,
+        day_first=day_first,
+        series=_listed(series),
+        categories=_listed(categories),
+        classes=classes,
     )
     stream = read_stream(data, choices)
-    task = Task(features=max(len(stream.features) + lags, 1) + 1, params=())
-    for name, each in own.items():
-        is_free = name not in (*NAMES, "row", "target", "scored")
-        checker.require(is_free, "predictors", name, "is a name in use. Choose another.")
-        problem = "uses hindsight, which real data cannot give."
-        checker.require(not each.hindsight, "predictors", name, problem)
-        validate(each, f"predictors.{name}")
-        each.check_task(checker.at(f"predictors.{name}"), task)
-
-    @functools.cache
-    def compute() -> Replay:
-        with progress_bar(progress) as shown:
-            return replayed(stream, own, lags, delay, warm_up, shown)
-
+    return_freed_memory()
+    check_width(len(stream.features) + len(stream.categories) + (lags or 0), "features and lags")
+    blank = Memory.blank(Schema.of(stream, choices), delay, lags=lags, level=level, predictors=own)
     if out is None:
-        return compute()
+        with progress_bar(progress) as done:
+            return judged(stream, History.afresh(blank, stream, done), warm_up)
+    return _replayed_into(Folder(out), stream, blank, warm_up, progress)
 
+
+def _replayed_into(
+    folder: Folder, stream: Stream, blank: Memory, warm_up: float, progress: bool
+) -> Replay:
     from driftswarm.report.stream import FILE_NAMES, render  # noqa: PLC0415  (matplotlib is slow)
 
-    folder, identity = Folder(out), _identity(stream, lags, delay, warm_up)
-    if own:  # a user's code is known by what it predicts
-        made = compute().predictions[list(own)].to_numpy()
-        identity += hashlib.sha256(repr(list(own)).encode() + made.tobytes()).hexdigest()
-    folder.check_replay(identity, FILE_NAMES)  # before the claim, so that a refusal leaves no trace
+    names = [*FILE_NAMES, FILE]
+    folder.check_replay(names)  # before the claim, so that a refusal leaves no trace
     with folder.claimed():
-        folder.check_replay(identity, FILE_NAMES)
-        found = compute()
-        folder.mark_replay(identity)
+        folder.check_replay(names)
+        with progress_bar(progress) as done:
+            if folder.history.exists():
+                history = History.resumed(folder.history, blank, stream, warm_up, done)
+            else:
+                _check_same_as_version_0_1(folder, stream, blank, warm_up)
+                history = History.afresh(blank, stream, done)
+        found = judged(stream, history, warm_up)
+        # This one file is the folder's memory. The rest are drawn from it in every run.
+        folder.replace(folder.history, history.packed(warm_up))
+        folder.write({FILE: archive.packed(*stored.contents(history.memory))})
+        del history
         folder.write(render(found))
     return found
 
 
 def _listed(values: Any) -> list[Any]:
+    if values is None:
+        return []
     return (
         list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     )
 
 
-def _identity(stream: Stream, lags: int, delay: int, warm_up: float) -> str:
-    """A digest of all that decides the result. An order counts where it is not the plain one."""
-    digest = hashlib.sha256(repr((stream.target, stream.features, (lags, delay, warm_up))).encode())
-    for array in (stream.x, stream.y, stream.forecast):
-        digest.update(b"" if array is None else array.tobytes())
-    order, plain = stream.order, np.arange(len(stream.y))
-    departures = {
-        "rows": order.rows - plain,
-        "times": order.times - plain,
-        "steps": (order.steps - order.times) * (lags > 0),
-        "series": order.series,
-    }
-    for name, departure in departures.items():
-        digest.update(name.encode() + departure.tobytes() if departure.any() else b"")
-    return digest.hexdigest()
+def _check_same_as_version_0_1(
+    folder: Folder, stream: Stream, blank: Memory, warm_up: float
+) -> None:
+    """That version kept only a digest of the data and settings, and played the rows as they stood."""
+    if not folder.replay_digest.exists():
+        return
+    settings = blank.committee.lags or 0, blank.delay, warm_up
+    digest = hashlib.sha256(repr((stream.target, stream.features, settings)).encode())
+    for array in (stream.x, stream.y, *stream.forecasts.values()):
+        digest.update(array.tobytes())
+    is_plain = (
+        np.array_equal(stream.order.times, np.arange(len(stream.y))) and not blank.schema.series
+    )
+    if not is_plain or folder.replay_digest.read_text() != digest.hexdigest():
+        raise StudyError(f"{folder.path} holds a replay of other data or settings. {ELSEWHERE}")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -49,6 +50,18 @@ def apart(function: Callable[..., T], counter: jax.Array, *arguments: Any) -> T:
         batch_max(counter) >= 0, function, lambda *_: jax.tree.map(jnp.zeros_like, like), *arguments
     )
     return found
+
+
+def in_one_kernel(function: Callable[..., tuple[T, jax.Array]], *arguments: Any) -> tuple[T, jax.Array]:
+    """`function(*arguments)`, which a CPU compiles to one function if XLA can.
+
+    XLA does so itself for a short loop, but a long one it plays as hundreds of small calls. The
+    `function` must call no library, such as LAPACK, and its second result must be an array.
+    """
+    if not FUSES_LOOPS:
+        return function(*arguments)
+    rest, marked = jax.jit(function)(*arguments)
+    return rest, set_xla_metadata(marked, xla_cpu_small_call="true", inlineable="false")
 
 
 def after(earlier: Any, buffer: jax.Array) -> tuple[Any, jax.Array]:

@@ -1,7 +1,7 @@
 """The report's figures, each drawn on the caller's own axes if given.
 
 `regret`, `sweep`, `scaling`, `heatmap`, `recovery` and `controller` draw the results of a study.
-`loss`, `advantage` and `coefficients` draw a replay.
+`loss`, `advantage`, `coefficients`, `intervals` and `coverage` draw a replay.
 
 An axis that a figure does not span is held at the point that the verdict quotes, which is where the
 swarm is at its best, or with no swarm the middle. To see another point, select it first:
@@ -34,7 +34,7 @@ from driftswarm.core.errors import StudyError, bad_value, suggest
 from driftswarm.report.labels import capitalised, in_words, spaced, value_name
 from driftswarm.report.lines import WIDE_RANGE, Band, at_featured, draw, held, say
 from driftswarm.report.scaling import scaling
-from driftswarm.report.stream_figures import advantage, coefficients, loss
+from driftswarm.report.stream_figures import advantage, coefficients, coverage, intervals, loss
 from driftswarm.report.style import COLOURS, axes_for, literal, tidy
 from driftswarm.study.results.comparison import estimate
 from driftswarm.study.results.dataset import followers, has_mean, steps_of, sweep_axes
@@ -43,7 +43,9 @@ __all__ = [
     "advantage",
     "coefficients",
     "controller",
+    "coverage",
     "heatmap",
+    "intervals",
     "loss",
     "recovery",
     "regret",

@@ -1,17 +1,24 @@
 """The figures of a replay, each drawn on the caller's own axes if given."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
-from driftswarm.report.style import axes_for, colours_for, literal, tidy
-from driftswarm.streams.result import Replay
+from driftswarm.core.errors import StudyError, bad_value, suggest
+from driftswarm.judging.result import Replay
+from driftswarm.judging.scoring import losses_of
+from driftswarm.report.style import COLOURS, axes_for, colours_for, literal, tidy
+from driftswarm.streams.labels import name_of
 
 _POINTS, _WINDOWS, _MOST_PATHS = 1000, 40, 8
+_SHOWN_ROWS, _ROWS_PER_SHARE = 150, 100
 
 
 def loss(replay: Replay, ax: Axes | None = None) -> Axes:
-    """Draw each predictor's mean squared error over successive stretches of a replay.
+    """Draw each predictor's mean loss over successive stretches of a replay.
 
     The scored rows are cut into at most 40 stretches. Dotted lines mark the likely change points.
 
@@ -35,16 +42,19 @@ def loss(replay: Replay, ax: Axes | None = None) -> Axes:
     """
     losses, ax = _losses(replay), axes_for(ax)
     window = np.arange(len(losses)) * min(_WINDOWS, len(losses) // 5) // len(losses)
-    means = losses.reset_index().groupby(window).mean().set_index("row")
+    means = losses.reset_index().groupby(window).mean().set_index("place")
     _lines(ax, means, replay)
-    ax.set(ylabel="Mean squared error", yscale="log" if (means > 0).all(axis=None) else "linear")
+    ax.set(
+        ylabel=replay.loss_name.capitalize(),
+        yscale="log" if (means > 0).all(axis=None) else "linear",
+    )
     return ax
 
 
 def advantage(replay: Replay, ax: Axes | None = None) -> Axes:
     """Draw the loss that each predictor of a replay has saved so far against the best baseline.
 
-    A line rises while its predictor has the smaller squared error. Predictors far behind leave the
+    A line rises while its predictor has the smaller loss. Predictors far behind leave the
     frame.
 
     Args:
@@ -74,7 +84,7 @@ def advantage(replay: Replay, ax: Axes | None = None) -> Axes:
     near = saved[[baseline, replay.verdict.swarm, "auto"]].to_numpy()
     if room := 0.3 * np.ptp(near):
         ax.set_ylim(near.min() - room, near.max() + room)
-    ax.set(ylabel=f"Summed squared error below {baseline}'s")
+    ax.set(ylabel=literal(f"Summed {replay.loss_name.removeprefix('mean ')} below {baseline}'s"))
     return ax
 
 
@@ -82,7 +92,7 @@ def coefficients(replay: Replay, ax: Axes | None = None) -> Axes:
     """Draw the filter swarm's slopes over the scored rows of a replay.
 
     It shows the eight largest at most, each per standard deviation of its feature. Dotted lines
-    mark the likely change points.
+    mark the likely change points. If each series has its own model, it shows their median.
 
     Args:
         replay: What `replay` returned.
@@ -105,6 +115,11 @@ def coefficients(replay: Replay, ax: Axes | None = None) -> Axes:
     first, ax = _losses(replay).index[0], axes_for(ax)
     paths = replay.coefficients * replay.spreads
     paths = paths.set_axis(_places(replay, paths.index)).sort_index().loc[first:]
+    if replay.series is not None:
+        stretch = np.arange(len(paths)) * _WINDOWS // max(len(paths), 1)
+        paths = paths.groupby(
+            pd.Series(paths.index).groupby(stretch).transform("max").array
+        ).median()
     largest = np.sort(np.argsort(-paths.abs().median().to_numpy())[:_MOST_PATHS])
     _lines(ax, paths.iloc[:, largest], replay)
     if paths.size and (
@@ -115,17 +130,134 @@ def coefficients(replay: Replay, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def intervals(replay: Replay, ax: Axes | None = None, series: Any = None) -> Axes:
+    """Draw the last 150 targets of a replay, with `auto` and its interval.
+
+    Rows that have no target yet are included, and targets outside their interval are marked.
+
+    Args:
+        replay: What `replay` returned.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+        series: If each series has its own model, the one to show. By default, the longest.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        StudyError: The target is a class, which has no interval, or there is no such series.
+
+    Examples:
+        >>> import numpy as np
+        >>> from matplotlib.figure import Figure
+        >>> import driftswarm as ds
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 200))
+        >>> found = ds.replay({"x": x, "y": x + 0.1 * noise}, target="y")
+        >>> ax = ds.plot.intervals(found, ax=Figure().add_subplot())
+        >>> ax.lines[0].get_xdata()[[0, -1]].tolist()
+        [51, 200]
+    """
+    table, title, names = _with_intervals(replay), "", replay.forecaster.series
+    if series is not None and name_of(series) not in names:
+        raise bad_value("series", series, f"has no model of its own. {suggest(series, names)}")
+    if names:
+        name = table["series"].mode()[0] if series is None else name_of(series)
+        table, title = table[table["series"] == name], literal(f"Series {name[:60]}")
+    table, ax = table.tail(_SHOWN_ROWS), axes_for(ax)
+    band = {
+        "color": COLOURS[1],
+        "alpha": 0.2,
+        "linewidth": 0,
+        "label": f"{_level(replay)} interval",
+    }
+    ax.fill_between(table.index, table["auto_low"], table["auto_high"], **band)
+    ax.plot(table.index, table["auto"], color=COLOURS[1], linewidth=1.3, label="auto")
+    missed = (table["target"] < table["auto_low"]) | (table["target"] > table["auto_high"])
+    ax.plot(table["target"][~missed], ".", color="black", markersize=3, label="target")
+    ax.plot(table["target"][missed], "x", color=COLOURS[0], markersize=4, label="outside it")
+    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.set(xlabel=_row_label(replay), ylabel=literal(replay.target[:60]))
+    tidy(ax, title)
+    return ax
+
+
+def coverage(replay: Replay, ax: Axes | None = None) -> Axes:
+    """Draw the share of a replay's scored targets that lay in their intervals, over time.
+
+    One line gives the share so far, and the other that in each stretch of 100 rows or more.
+
+    Args:
+        replay: What `replay` returned.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        StudyError: The target is a class, which has no interval.
+
+    Examples:
+        >>> import numpy as np
+        >>> from matplotlib.figure import Figure
+        >>> import driftswarm as ds
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 200))
+        >>> found = ds.replay({"x": x, "y": x + 0.1 * noise}, target="y")
+        >>> ax = ds.plot.coverage(found, ax=Figure().add_subplot())
+        >>> bool(np.isclose(ax.lines[0].get_ydata()[-1], found.coverage))
+        True
+    """
+    table, ax = _with_intervals(replay).query("scored and auto_low == auto_low"), axes_for(ax)
+    covered = table["target"].between(table["auto_low"], table["auto_high"])
+    so_far = covered.expanding().mean().iloc[:: len(covered) // -_POINTS].sort_index()
+    count = max(min(_WINDOWS, len(covered) // _ROWS_PER_SHARE), 1)
+    shares = covered.reset_index().groupby(np.arange(len(covered)) * count // len(covered)).mean()
+    ax.plot(so_far, color=COLOURS[1], linewidth=1.3, label="so far")
+    ax.plot(*shares.to_numpy().T, ".-", color=COLOURS[0], linewidth=0.8, label="in each stretch")
+    level = float(replay.forecaster.predictor.level)
+    ax.axhline(level, color="grey", linestyle="--", linewidth=1, label=f"the aim, {_level(replay)}")
+    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    ends = min(level, shares[0].min()) - 0.1, min(max(level, shares[0].max()) + 0.1, 1.005)
+    ax.set(xlabel=_row_label(replay), ylabel="Targets within their interval", ylim=ends)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    tidy(ax)
+    return ax
+
+
+def _level(replay: Replay) -> str:
+    return f"{100 * float(replay.forecaster.predictor.level):g}%"
+
+
+def _numbered(replay: Replay) -> pd.DataFrame:
+    """The predictions, by their place in the order of time."""
+    return replay.predictions.set_axis(pd.RangeIndex(1, len(replay.predictions) + 1, name="place"))
+
+
+def _with_intervals(replay: Replay) -> pd.DataFrame:
+    if replay.classes:
+        raise StudyError("The target is a class, so its predictions are chances with no interval.")
+    table = _numbered(replay)
+    return table[
+        table.columns.intersection(["series", "target", "scored", "auto", "auto_low", "auto_high"])
+    ]
+
+
+def _row_label(replay: Replay) -> str:
+    return "Row" if replay.predictions["row"].is_monotonic_increasing else "Row, once sorted"
+
+
 def _places(replay: Replay, rows: "pd.Index[int] | list[int]") -> list[int]:
     """Where the user's `rows` come in the order of time, counted from 1."""
     return list(pd.Index(replay.predictions["row"]).get_indexer(pd.Index(rows)) + 1)
 
 
 def _losses(replay: Replay) -> pd.DataFrame:
-    table = replay.predictions
-    scored = table.set_index(pd.RangeIndex(1, len(table) + 1, name="row")).loc[
-        table["scored"].to_numpy()
+    """Of several forecasts, only their mixture is drawn, and any that is the best baseline."""
+    table, summary = _numbered(replay), replay.summary
+    names = summary["predictor"][
+        (summary["role"] != "forecast") | (summary["predictor"] == replay.verdict.baseline)
     ]
-    return scored[replay.summary["predictor"]].sub(scored["target"], axis=0) ** 2
+    scored, has_classes = table["scored"].to_numpy(), replay.classes is not None
+    y = table["target"][scored]
+    return pd.DataFrame({name: losses_of(table[name][scored], y, has_classes) for name in names})
 
 
 def _lines(ax: Axes, table: pd.DataFrame, replay: Replay) -> None:
@@ -141,7 +273,5 @@ def _lines(ax: Axes, table: pd.DataFrame, replay: Replay) -> None:
     ax.legend(
         [*lines, *marks[:1]], labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
     )
-    ax.set(
-        xlabel="Row" if replay.predictions["row"].is_monotonic_increasing else "Row, once sorted"
-    )
+    ax.set(xlabel=_row_label(replay))
     tidy(ax)

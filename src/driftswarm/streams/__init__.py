@@ -1,1 +1,1 @@
-"""Real streams: reading them, replaying them, and the verdict."""
+"""Reading a user's table as a stream of rows in the order of time."""

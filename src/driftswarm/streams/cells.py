@@ -26,13 +26,15 @@ class Column:
         self.in_doubt: str | None = None
         """A cell that is a number under either mark, but not the same one."""
         self._codes = as_text(pd.Series(list(codes), dtype=object))
-        self._coded, self._largest_bare = np.fmax(*_numbers(self._codes)[0]), 0.0
+        self.codes = np.fmax(*_numbers(self._codes)[0]) if len(self._codes) else np.zeros(0)
+        """The numbers that stand for a missing value."""
+        self._largest_bare = 0.0
         self._chunks: list[Floats] = []
         self._first_unread: dict[str, tuple[int, str]] = {}
 
     def extend(self, cells: "pd.Series[Any]") -> None:
         """Read the next rows."""
-        codes = self._coded
+        codes = self.codes
         if cells.dtype.kind in "biuf":
             values = cells.to_numpy(np.float64, na_value=np.nan)
             codes = codes.astype(np.float32) if cells.dtype.name.lower() == "float32" else codes
@@ -79,9 +81,11 @@ class Column:
         return np.concatenate([chunk[_MARKS.index(mark)] for chunk in self._chunks])
 
 
-def decimal_mark(columns: list[Column], separator: str | None) -> str:
-    """The mark under which more of the cells are numbers. If that cannot decide, it raises."""
+def decimal_mark(columns: list[Column], separator: str | None, usual: str | None = None) -> str:
+    """The mark under which more cells are numbers; in a tie the `usual` one, or else it raises."""
     point, comma = np.sum([column.counts for column in columns], 0)
+    if usual and point == comma:
+        return usual
     for column in columns if point == comma else ():
         if column.in_doubt and ("," in column.in_doubt or separator in (";", "\t", "|")):
             raise StudyError(

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from driftswarm.core.errors import StudyError
-from driftswarm.core.means import Floats
-from driftswarm.streams.dates import DAY, Cells, numbers
+from driftswarm.core.means import Floats, Places
+from driftswarm.streams.calendar import Calendar
+from driftswarm.streams.dates import Cells, numbers
+from driftswarm.streams.labels import Names, check_named, series_of
 from driftswarm.streams.time_column import (
     Time,
     found_time,
@@ -19,28 +21,33 @@ from driftswarm.streams.time_column import (
     restarts,
     words,
 )
-from driftswarm.streams.timeline import Places
 
 _SERIES_WORDS = (
     "id|series|store|shop|site|station|sensor|meter|device|machine|item|sku|product|ticker|symbol"
     "|country|region|city|branch|firm|company|customer|user|subject|patient|entity"
 )
-_SHORTEST_SERIES = 10
+_SHORTEST_SERIES, _REPEATS = 10, 0.01
 _EDGE = 0.01  # a series that starts or ends within this share of an end changes nothing
 
 
 class Order(NamedTuple):
-    """Each array but `seams` has an entry for each row, in the order of time."""
+    """Each of the first three arrays has an entry for each row, in the order of time."""
 
     rows: Places
     """The row's place in the user's table."""
     times: Places
     """How many distinct times came before its own."""
-    steps: Places
-    """The same, also counting the times that are absent from a regular calendar."""
     series: Places
+    names: Names
+    """Those of the series."""
+    named_by: list[str]
     seams: Places
-    """The places at which one of several series starts or ends."""
+    """The places at which one of several series that share a model starts or ends."""
+    time: Time | None
+    """If it is fine enough to say which rows come together. It is in the user's order."""
+    cells: dict[str, Cells]
+    """The columns that it was read in."""
+    calendar: Calendar
     columns: list[str]
     """Those that give the time, or name the series."""
     notes: list[str]
@@ -55,78 +62,88 @@ def has_series_name(name: str) -> bool:
 
 
 def order_of(
-    y: Floats, labels: Mapping[str, Cells], named: list[str] | None, day_first: bool | None
+    y: Floats,
+    labels: Mapping[str, Cells],
+    named: list[str] | None,
+    day_first: bool | None,
+    separate: list[str],
 ) -> Order:
     """The order by the `named` columns, or by those found among `labels` if that is None.
 
-    If none are named, the rows keep their order.
+    If none are named, the rows keep their order. Any `separate` columns name the series.
     """
     rows, moves = len(y), np.diff(y[~np.isnan(y)])
     by_target = rows >= _SHORTEST_SERIES and (moves >= 0).all() != (moves <= 0).all()
-    ids = {name: _codes(cells) for name, cells in labels.items() if not has_time_name(name)}
+    given = series_of({name: labels[name] for name in separate}) if separate else None
+    labels = {name: cells for name, cells in labels.items() if name not in separate}
+    ids = (
+        {}
+        if separate
+        else {n: _codes(cells) for n, cells in labels.items() if not has_time_name(n)}
+    )
     ids = dict(sorted(ids.items(), key=lambda each: not has_series_name(each[0])))
     sure = {n: ids[n] for n in ids if has_series_name(n) or np.isnan(numbers(labels[n][:99])).all()}
+
+    def has_series(times: Floats) -> bool:
+        if given is None:
+            return bool(_key(times, sure))
+        return bool(pd.DataFrame({"series": given, "time": times}).duplicated().mean() < _REPEATS)
+
     try:
         if named:
             time: Time | None = named_time({name: labels[name] for name in named}, day_first)
         else:
-            time = found_time(labels, day_first, lambda values: bool(_key(values, sure)), by_target)
+            time = found_time(labels, day_first, has_series, by_target)
     except StudyError:
         if named != []:
             raise
         time = None  # it was only sought to keep it out of the features
-    columns, places = time.names if time else [], np.arange(rows)
-    ids = {name: codes for name, codes in ids.items() if name not in columns}
-    by, series = _series(rows, time, ids, list(sure))
-
-    order, times, steps = places, places, places
-    if time is None or named == []:
-        notes = ["The rows are taken in the order given."]
+    columns = time.names if time else []
+    if given is None:
+        by, series = _series(rows, time, {n: ids[n] for n in ids if n not in columns}, list(sure))
+        given = series_of({name: labels[name] for name in by}) if by else None
     else:
+        check_named(given, by := separate)
+    if given is None:
+        names = np.array(
+            [f"{n:09}" for n in range(series.max() + 1)] if series.any() else [""], object
+        )
+    else:
+        series, names = pd.factorize(given, sort=True)
+
+    order = times = np.arange(rows)
+    notes, calendar = ["The rows are taken in the order given."], Calendar()
+    if time is not None and named != []:
         backwards = time.values[0] > time.values[-1] and np.mean(np.diff(time.values) > 0) < 0.5
-        order = places[::-1] if backwards else places
+        order = order[::-1] if backwards else order
         order = order[np.argsort(time.values[order], kind="stable")]
-        done = "are in order" if (order == places).all() else "were sorted, oldest first"
+        done = "are in order" if (order == times).all() else "were sorted, oldest first"
         notes = [f"The time is {' and '.join(columns)}, and the rows {done}."]
-        if not time.is_coarse:
-            distinct, times = np.unique(time.values[order], return_inverse=True)
-            steps = calendar_steps(distinct, time.is_date)[times]
-        if times[-1] + 1 < rows:
-            notes.append(
-                f"The {rows:,} rows have {times[-1] + 1:,} distinct times. Rows that share a time "
-                "are all predicted before any is learned from."
-            )
+    time = None if time is None or named == [] or time.is_coarse else time
+    if time is not None:
+        distinct, times = np.unique(time.values[order], return_inverse=True)
+        longest = series == np.bincount(series).argmax()
+        calendar = Calendar.of(
+            np.unique(time.values[longest]) if separate else distinct, time.is_date
+        )
     series = series[order]
-    if series.any():
-        whose = f"by {' and '.join(by)}" if by else "as the time starts again"
-        notes.append(f"There are {series.max() + 1:,} series, {whose}. One model serves them all.")
+    notes += _notes(times, len(names), by, bool(separate))
+    seams = times[:0] if separate else _seams(times, series)
+    cells = {name: labels[name] for name in columns}
     columns = [*columns, *filter(has_series_name, by)]
-    return Order(order, times, steps, series, _seams(times, series), columns, notes)
+    return Order(order, times, series, names, by, seams, time, cells, calendar, columns, notes)
 
 
-def calendar_steps(times: Floats, are_dates: bool) -> Places:
-    """The place of each of these rising `times` in their calendar, or in line if they have none."""
-    in_line = np.arange(len(times))
-    if len(times) < 3:
-        return in_line
-    gaps = np.diff(times)
-    if are_dates and gaps.min() > 27 * DAY:
-        # Months differ in length, so they are counted, wherever in them the first time falls.
-        months = np.round((times - times[0]) / (365.2425 / 12 * DAY))
-        gaps = gaps if (gaps == 28 * DAY).mean() > 0.5 else np.maximum(np.diff(months), 1)
-    unit = np.quantile(gaps, 0.25, method="lower")
-    counts = np.maximum(np.round(gaps / unit), 1)
-    if np.mean(np.abs(gaps / unit - counts) < 0.1) < 0.95 or counts.sum() > 2**40:
-        return in_line
-    steps = np.append(0, counts.cumsum()).astype(np.intp)
-    for cycle in (7 * DAY, DAY) if are_dates and unit > DAY / 86400 / 2 else ():
-        length = round(cycle / unit)
-        if length > 1 and abs(cycle / unit - length) < 0.01 and steps[-1] >= 3 * length:
-            # Days or hours that never have a row, such as weekends, are not steps.
-            slots, places = np.unique(steps % length, return_inverse=True)
-            steps = steps // length * len(slots) + places
-            break
-    return steps if np.mean(np.diff(steps) == 1) >= 0.5 else in_line
+def _notes(times: Places, series: int, by: list[str], is_separate: bool) -> list[str]:
+    whose = f"by {' and '.join(by)}" if by else "as the time starts again"
+    if is_separate:
+        return [f"There are {series:,} series, {whose}. Each has a model of its own."]
+    shared = (
+        f"The {len(times):,} rows have {times[-1] + 1:,} distinct times. Rows that share a time "
+        "are all predicted before any is learned from."
+    )
+    pooled = f"There are {series:,} series, {whose}. One model serves them all; for one each, set series."
+    return [shared] * bool(times[-1] + 1 < len(times)) + [pooled] * (series > 1)
 
 
 def _codes(cells: Cells) -> Places:
@@ -141,7 +158,7 @@ def _key(times: Floats, ids: Mapping[str, Places]) -> dict[str, Places]:
     for names in choices if len(distinct) < 0.9 * len(times) else ():
         series = _combined([ids[name] for name in names])
         repeats = pd.Series(series * len(distinct) + at).duplicated().mean()
-        if series.max() < 4 * counts.max() and repeats < 0.01:
+        if series.max() < 4 * counts.max() and repeats < _REPEATS:
             return {name: ids[name] for name in names}
     return {}
 

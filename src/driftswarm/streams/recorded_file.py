@@ -112,7 +112,7 @@ def _one_hot(checker: Checker, y: Floats, classes: int) -> Floats:
 
 def _is_exact(x: Floats, y: Floats) -> bool:
     """Whether one linear fit leaves next to nothing of what repeating the last target leaves."""
-    from driftswarm.streams.verdict import EXACT  # noqa: PLC0415  (pandas is slow)
+    from driftswarm.streams.screening import EXACT  # noqa: PLC0415  (pandas is slow)
 
     whole = np.flatnonzero(np.isfinite(x).all(1) & np.isfinite(y))
     if len(whole) < 4 * (x.shape[1] + 1):
@@ -137,10 +137,11 @@ def _listed(checker: Checker, name: str, value: Any) -> Any:
 def _read(
     file: Path, _size: int, _modified: int, intercept: bool, columns: Any, missing: Any, **rest: Any
 ) -> tuple[Floats, Floats, str]:
-    from driftswarm.streams.stream import Choices, read_stream  # noqa: PLC0415  (pandas is slow)
+    from driftswarm.streams import stream as streams  # noqa: PLC0415  (pandas is slow)
+    from driftswarm.streams.table import Choices  # noqa: PLC0415
 
     choices = Choices(features=columns, forecast=None, missing=missing or (), **rest)
-    stream = read_stream(file, choices)
+    stream = streams.read_stream(file, choices)
     if (np.diff(stream.order.times) == 0).any():
         raise bad_value(
             "environment.time",

@@ -13,7 +13,8 @@ from driftswarm.streams.ordering import Order
 from driftswarm.streams.reading import spelling
 from driftswarm.streams.time_column import part_of_date, words
 
-_LARGEST = 1e60  # so that squares of ratios stay finite
+EXACT = 2e-5  # a fit is suspect at this share of the loss of repeating the last target
+LARGEST = 1e60  # so that squares of ratios stay finite
 _SUMMARY = (
     r"\W*(?:\w+ )?(?:(?:sub-?)?totals?|sum|summe|gesamt|averages?|avg|mean|median|overall|count"
     r"|min(?:imum)?|max(?:imum)?|std|std?\.? ?dev|sd|deviation|variance)(?:[ :(][^,]{0,20})?\W*"
@@ -125,9 +126,9 @@ def check_values(name: str, values: Floats) -> None:
     """Refuse a column that cannot be learned from."""
     if np.isnan(values).all():
         raise StudyError(f"Column {name!r} holds no numbers. Leave it out.")
-    if np.nanmax(np.abs(values)) > _LARGEST:
+    if np.nanmax(np.abs(values)) > LARGEST:
         row = np.nanargmax(np.abs(values)) + 1
-        raise StudyError(f"Row {row} of column {name!r} is past the limit of {_LARGEST:g} in size.")
+        raise StudyError(f"Row {row} of column {name!r} is past the limit of {LARGEST:g} in size.")
 
 
 def wild_value(name: str, values: Floats) -> str | None:

@@ -65,6 +65,11 @@ def has_time_name(name: str) -> bool:
     return _says(name, _TIME_WORDS) or _is_plain(name) or bool(part_of_date(name))
 
 
+def holds_dates(cells: Cells) -> bool:
+    """Whether most of a column's cells are dates or times of day."""
+    return _is_clock(cells) or any(map(_mostly, dates.written_dates(_sample(cells))))
+
+
 def restarts(time: Time) -> NDArray[np.bool_]:
     """For each row but the first, whether the time moves against its usual direction."""
     moves = np.diff(time.values)
@@ -271,15 +276,18 @@ def _joined(time: Time, name: str, cells: Cells) -> Time:
     elif time.is_date and 100 <= np.fmax.reduce(values) <= 2400 and not (values % 100 >= 60).any():
         finer = (values // 100 + values % 100 / 60) * dates.HOUR
     else:
-        return _nested(names, time.values, values)
+        return _nested(names, time, values)
     if time.is_date:
         return Time(names, np.round(time.values + finer))
-    return _nested(names, time.values, finer)
+    return _nested(names, time, finer)
 
 
-def _nested(names: list[str], outer: Floats, inner: Floats) -> Time:
+def _nested(names: list[str], outer: Time, inner: Floats) -> Time:
     """Where the units are unknown, every value of `inner` is one step within `outer`."""
-    (_, first), (kinds, second) = (np.unique(v, return_inverse=True) for v in (outer, inner))
+    kinds, second = np.unique(inner, return_inverse=True)
+    first = outer.values / (dates.DAY if outer.is_date else 1)
+    if (first % 1).any() or np.abs(first).max() > 2**32:
+        first = np.unique(first, return_inverse=True)[1]
     return Time(names, np.where(np.isnan(inner), np.nan, first * len(kinds) + second), False)
 
 

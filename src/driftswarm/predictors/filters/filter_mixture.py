@@ -54,11 +54,13 @@ class Filters(NamedTuple):
         split = self.blocks.split(slopes)
         rows = jnp.moveaxis(self.covariance, 1, 0)
         reach = materialised(dot_first(rows, split.T[:, :, None, None]))
-        output, doubt = (
-            dot_first(each.reshape(split.size, -1), split.reshape(-1, 1))
-            for each in (self.mean, reach)
-        )
-        return View(materialised(output), reach, materialised(jnp.maximum(doubt, 0)))
+        doubt = dot_first(reach.reshape(split.size, -1), split.reshape(-1, 1))
+        return View(self.outputs(slopes), reach, materialised(jnp.maximum(doubt, 0)))
+
+    def outputs(self, slopes: jax.Array) -> jax.Array:
+        """Each member's mean output with these `slopes`."""
+        split = self.blocks.split(slopes).reshape(-1, 1)
+        return materialised(dot_first(self.mean.reshape(len(split), -1), split))
 
     def corrected(self, view: View, evidence: Evidence, factor: Scalar = 1.0) -> "Filters":
         """The posterior after some `evidence`, with its covariance times each member's `factor`."""

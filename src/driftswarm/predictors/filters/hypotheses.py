@@ -181,16 +181,20 @@ def told(
     )
 
 
-def walks_only(rounds_to_fit: float, walks: Any, memory: Scalar) -> Hypotheses:
+def walks_only(
+    rounds_to_fit: float, walks: Any, memory: Scalar, has_labels: bool = False
+) -> Hypotheses:
     """For a bank of plain Kalman filters, which expect no jumps and no wild targets."""
     return Hypotheses(
         walks=walks,
         decays=np.ones(len(walks)),
         odds=_odds(walks, 1),
         is_faint=np.zeros(len(walks), bool),
-        priors=_ladder(1e-3, 1e5, len(walks)),
+        priors=_ladder(*(_RANGES[True].priors if has_labels else (1e-3, 1e5)), len(walks)),
         opening_walks=walks,
         opening=_opening(rounds_to_fit),
+        noise=LABEL_NOISE if has_labels else None,
+        has_labels=has_labels,
         memory=memory,
     )
 

@@ -94,6 +94,11 @@ class Population(NamedTuple):
         ring = weighted_sum(self.filters.traits.latest, self.weight)
         return ring[(self.coming - jnp.arange(1, len(ring))) % len(ring)]
 
+    def change_chance_at(self, age: int) -> jax.Array:
+        """The chance that the latest change was so many rounds ago."""
+        latest = self.filters.traits.latest
+        return weighted_sum(latest[(self.coming - age) % len(latest)], self.weight)
+
     def variance(self, plan: Hypotheses, slopes: jax.Array) -> jax.Array:
         """That of a target that is not wild, in a round with no change."""
         view, weight = self.filters.view(slopes), self.weight

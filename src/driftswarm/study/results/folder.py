@@ -29,7 +29,10 @@ class Folder:
         self.path = Path(path).expanduser()
         self.own = self.path / ".driftswarm"
         self._digests = self.own / "written.json"
-        self._replay = self.own / "replay"
+        self.history = self.own / "history.npz"
+        """What a replay has played."""
+        self.replay_digest = self.own / "replay"
+        """What version 0.1 kept of that."""
         self._loaded: dict[tuple[int, ...], xr.Dataset] = {}
 
     def load(self) -> xr.Dataset:
@@ -51,7 +54,7 @@ class Folder:
         self, described: dict[str, str], runs: int, names: Iterable[str]
     ) -> xr.Dataset | None:
         """Any results here of the `described` study. Refuse to lose other runs, or a file."""
-        if self._replay.exists():
+        if self._holds_replay:
             raise StudyError(f"{self.path} holds a replay. {ELSEWHERE}")
         if not os.path.lexists(self.path / RESULTS):
             self._check_free(names)
@@ -66,18 +69,16 @@ class Folder:
             )
         return results
 
-    def check_replay(self, identity: str, names: Iterable[str]) -> None:
-        """Refuse to write a replay's files `names` over anything but those of the same replay."""
+    def check_replay(self, names: Iterable[str]) -> None:
+        """Refuse to write a replay's files `names` over anything but those of a replay."""
         if os.path.lexists(self.path / RESULTS) or any(self.own.glob("blocks-*")):
             raise StudyError(f"{self.path} holds a study. {ELSEWHERE}")
-        if not self._replay.exists():
+        if not self._holds_replay:
             self._check_free(names)
-        elif self._replay.read_bytes() != identity.encode():
-            raise StudyError(f"{self.path} holds a replay of other data or settings. {ELSEWHERE}")
 
-    def mark_replay(self, identity: str) -> None:
-        """Record which replay the folder holds."""
-        self.replace(self._replay, identity.encode())
+    @property
+    def _holds_replay(self) -> bool:
+        return self.history.exists() or self.replay_digest.exists()
 
     def _check_free(self, names: Iterable[str]) -> None:
         for name in filter(self._is_users, names):
@@ -114,7 +115,7 @@ class Folder:
             (self.path / name).unlink(missing_ok=True)
         self.write({RESULTS: content})
 
-    def write(self, files: Mapping[str, bytes]) -> None:
+    def write(self, files: Mapping[str, bytes | memoryview]) -> None:
         """Write each file whole or not at all. One that a user has edited is first set aside."""
         for name, content in files.items():
             digest = hashlib.sha256(content).hexdigest()
@@ -140,7 +141,7 @@ class Folder:
         except (OSError, ValueError, TypeError):
             return {}  # so every file counts as the user's
 
-    def replace(self, file: Path, content: bytes) -> None:
+    def replace(self, file: Path, content: bytes | memoryview) -> None:
         """Write `file` whole or not at all, even if the process dies or the disk fills up."""
         partial = self.own / "partial"
         try:

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 from scipy import ndimage, special
 
-from driftswarm.core.means import Floats
-from driftswarm.streams.timeline import Places
+from driftswarm.core.means import Floats, Places
 
 _MOST_CHANGES, _MOST_CANDIDATES = 10, 100
 _FALSE_ALARMS = 0.01  # over all the rows that could have been picked

@@ -1,6 +1,7 @@
 """Whether a swarm helps, judged on losses over time."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from driftswarm.core.means import Floats
-from driftswarm.streams.playing import SWARMS
+from driftswarm.predictors.committee.blending import SWARMS
 
 HELPS, HURTS, CANNOT_TELL = "helps", "hurts", "cannot tell"
 _RESAMPLES = 4000
 _FEWEST_ROWS = 100
 _NEGLIGIBLE = 0.01
-EXACT = 2e-5  # as a share of the loss of repeating the last target
 
 
 class Effect(NamedTuple):
@@ -70,16 +70,27 @@ def effect(losses: Floats, others: Floats, comparisons: int = 1) -> Effect:
     """By the bootstrap over blocks of about √n consecutive times, since losses come in spells."""
     length = math.isqrt(len(losses))
     own, other = (np.add.reduceat(each, range(0, len(each), length)) for each in (losses, others))
-    picks = np.random.default_rng(0).integers(len(own), size=(_RESAMPLES, len(own)))
+    picks = _picks(len(own))
     with np.errstate(all="ignore"):
         value = np.nan_to_num(1 - own.sum() / other.sum(), neginf=-np.inf)
-        resampled = np.nan_to_num(1 - own[picks].sum(1) / other[picks].sum(1), neginf=-np.inf)
-    tail = 0.025 / comparisons
-    ends = np.quantile(resampled, [tail, 1 - tail], method="nearest")
-    return Effect(float(value), *(ends.tolist() if len(losses) >= _FEWEST_ROWS else [math.nan] * 2))
+        if len(losses) < _FEWEST_ROWS:
+            return Effect(float(value), math.nan, math.nan)
+        totals = (np.einsum("ij,j", picks, each) for each in (own, other))
+        resampled = np.sort(np.nan_to_num(1 - np.divide(*totals), neginf=-np.inf))
+    tail = round(0.025 / comparisons * (_RESAMPLES - 1))
+    return Effect(float(value), float(resampled[tail]), float(resampled[-1 - tail]))
 
 
-def judge(losses: Mapping[str, Floats], without_swarms: Floats, wild: bool, seams: bool) -> Verdict:
+@functools.lru_cache(maxsize=16)
+def _picks(blocks: int) -> Floats:
+    """How often each resample holds each block."""
+    draws = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES)
+    return draws.astype(np.float32 if blocks > 100 else float)
+
+
+def judge(
+    losses: Mapping[str, Floats], without_swarms: Floats, suspicious: bool, wild: bool, seams: bool
+) -> Verdict:
     """The verdict on each predictor's `losses` at each scored time, the simplest predictor first.
 
     A gain is not put down to drift if there are `wild` values, or `seams` between series.
@@ -88,18 +99,12 @@ def judge(losses: Mapping[str, Floats], without_swarms: Floats, wild: bool, seam
     singles = [name for name in means if name not in (*SWARMS, "auto")]
     swarm, baseline = (min(names, key=means.__getitem__) for names in (SWARMS, singles))
     found = effect(losses[swarm], losses[baseline], comparisons=len(SWARMS))
-    # A quantile too, since the rows before a fit can be exact would swamp a mean.
-    suspicious = any(
-        np.quantile(losses[name], 0.9) < EXACT * means["last"]
-        and means[name] < 0.01 * means["last"]
-        for name in {"base", "forecast"} & set(means)
-    )
     outcome = HELPS if found.low > 0 else HURTS if found.high < 0 else CANNOT_TELL
     doubts = {
         "There are too few rows, at distinct times, for an interval.": math.isnan(found.low),
         "That is under 1%, too little to count.": outcome != CANNOT_TELL
         and abs(found.value) < _NEGLIGIBLE,
-        "But series start or end along the way, which may explain that. Replay each on its own.": (
+        "But series start or end along the way, which may explain that. Give each its own model, with series.": (
             outcome == HELPS and seams
         ),
         "But the values that are far from the others may explain that.": outcome == HELPS and wild,

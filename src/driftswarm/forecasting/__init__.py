@@ -1,0 +1,1 @@
+"""Playing a stream as it grows: a forecaster, and what it stores."""

@@ -1,0 +1,1 @@
+"""What a replay makes of its predictions: losses, a verdict and change points."""

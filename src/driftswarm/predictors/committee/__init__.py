@@ -1,0 +1,1 @@
+"""The predictors of a replay as one pure predictor, whose members speak in turn."""
