@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from driftswarm.core.component import PyTree
 from driftswarm.core.tracing import chosen
 from driftswarm.predictors.committee.blending import MIXER, mixed, weighed
-from driftswarm.predictors.committee.bounds import bounded
+from driftswarm.predictors.committee.bounds import SPARE_ROWS, bounded
 from driftswarm.predictors.committee.member import Brief, Said, Units
 from driftswarm.predictors.least_squares.forgetting import DISCOUNTS, Moments
 from driftswarm.predictors.rules.sleeping import Sleeping
 
 _SLEEPING = Sleeping(rule=MIXER)
-_CUES = 2
+_CUES, _GAIN = 2, 0.02
 
 
 class Record(NamedTuple):
@@ -27,11 +27,14 @@ class Record(NamedTuple):
     shifted: PyTree
     moments: Moments
     corrections: PyTree
+    squared_error: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
 class Advice:
     """It says `forecast`, the mixture of the forecasts that a row has, and that `corrected`.
+
+    It also says the mixture's `usual_error`.
 
     Forecasts' errors often last, and a forecast often moves too much or too little. So each also
     competes with its latest error added. And the mixture's error is regressed on its latest error
@@ -46,10 +49,14 @@ class Advice:
             _SLEEPING.init(2 * count),
             Moments.empty(_CUES, False),
             MIXER.init(2 + len(DISCOUNTS)),
+            jnp.zeros(()),
         )
 
     def says(self, state: Record, heard: Said, units: Units) -> Said:
         given, ends = heard["forecasts"], heard["ends"]
+        # One that leaves the bounds while another stays within them is taken for a slip.
+        is_within = (given >= ends[0]) & (given <= ends[1])
+        given = jnp.where(is_within | ~is_within.any() | (units.rows <= SPARE_ROWS), given, jnp.nan)
         advice = bounded(jnp.append(given, given + state.errors[:-1]), ends)
         plain = _SLEEPING.predict(state.plain, advice[: len(given)])
         cues = jnp.stack([state.errors[-1], heard["last"] - plain])
@@ -61,6 +68,7 @@ class Advice:
         return {"advice": advice, "cues": cues, "corrections": views} | {
             "forecast": plain,
             "corrected": corrected,
+            "usual_error": jnp.sqrt(state.squared_error),
         }
 
     def taught(self, state: Record, said: Said, y: jax.Array, units: Units) -> Record:
@@ -68,10 +76,12 @@ class Advice:
         own = misses[: len(misses) // 2]
         is_whole = jnp.isfinite(error) & jnp.isfinite(said["cues"]).all()
         moments = state.moments.including(*map(jnp.nan_to_num, (said["cues"], error)), False)
+        gain = jnp.maximum(_GAIN, 2 / (units.rows + 1))
         return Record(
             _SLEEPING.update(state.plain, own, jnp.square),
             jnp.nan_to_num(jnp.append(-own, error)),
             _SLEEPING.update(state.shifted, misses, jnp.square),
             chosen(is_whole, moments, state.moments),
             weighed(MIXER, state.corrections, said["corrections"], y),
+            state.squared_error + jnp.nan_to_num(gain * (error**2 - state.squared_error)),
         )

@@ -14,28 +14,13 @@ from driftswarm.predictors.committee.member import Brief, Said, Units
 from driftswarm.predictors.committee.models import view_of
 from driftswarm.predictors.rules.auto import Auto
 from driftswarm.predictors.rules.ml_poly import MLPoly
-from driftswarm.predictors.rules.rule import RoundLoss, Rule
+from driftswarm.predictors.rules.rule import Rule
 
 SWARMS = ("swarm", "filter_swarm")
 MIXER = MLPoly(gradient_trick=True)
+_RULES = MIXER, Auto()
+_MOST_ERRORS = 3
 _EVEN_ODDS = 0.5 + 1e-6  # still on the side of the last class
-
-
-class Blend(Rule):
-    """ML-Poly over two rules: itself, which finds a lasting mixture, and `auto`, which switches."""
-
-    def init(self, members: int) -> PyTree:
-        return MIXER.init(members), Auto().init(members), MIXER.init(2)
-
-    def weights(self, state: PyTree) -> jax.Array:
-        lasting, switching = jnp.unstack(MIXER.weights(state[2]))
-        return lasting * MIXER.weights(state[0]) + switching * Auto().weights(state[1])
-
-    def update(self, state: PyTree, predictions: jax.Array, loss: RoundLoss) -> PyTree:
-        inner = list(zip((MIXER, Auto()), state, strict=False))
-        blends = jnp.stack([rule.predict(own, predictions) for rule, own in inner])
-        updated = (rule.update(own, predictions, loss) for rule, own in inner)
-        return *updated, MIXER.update(state[2], blends, loss)
 
 
 def mixed(rule: Rule, state: PyTree, views: jax.Array) -> jax.Array:
@@ -100,23 +85,37 @@ class Last:
 
 @dataclasses.dataclass(frozen=True)
 class Combination:
-    """It says its `name`: a blend of the `members` and the `guests`."""
+    """It says its `name`: a blend of the `members` and the `guests`.
+
+    ML-Poly finds a lasting mixture, and the rule `auto` switches. A third rule weighs those two.
+    """
 
     name: str
     members: tuple[str, ...]
     guests: tuple[str, ...]
 
     def init(self, brief: Brief) -> PyTree:
-        return Blend().init(len(self.members) + len(self.guests))
+        count = len(self.members) + len(self.guests)
+        return tuple(rule.init(count) for rule in _RULES), MIXER.init(len(_RULES))
 
     def says(self, state: PyTree, heard: Said, units: Units) -> Said:
-        return {self.name: mixed(Blend(), state, self._views(heard))}
+        views, paired = self._views(heard), zip(_RULES, state[0], strict=True)
+        blends = jnp.stack([mixed(rule, own, views) for rule, own in paired])
+        return {self.name: mixed(MIXER, state[1], blends), f"{self.name}_views": blends}
 
     def taught(self, state: PyTree, said: Said, y: jax.Array, units: Units) -> PyTree:
-        return weighed(Blend(), state, self._views(said), y)
+        views, paired = self._views(said), zip(_RULES, state[0], strict=True)
+        states = tuple(weighed(rule, own, views, y) for rule, own in paired)
+        return states, weighed(MIXER, state[1], said[f"{self.name}_views"], y)
 
     def _views(self, said: Said) -> jax.Array:
         guests = (bounded(said[view_of(name)], said["ends"]) for name in self.guests)
         views = jnp.stack([*(said[name] for name in self.members), *guests])
         # It goes on where a forecast is missing, or a user's predictor has diverged.
-        return jnp.where(jnp.isnan(views), said["kalman"], views)
+        views = jnp.where(jnp.isnan(views), said["kalman"], views)
+        if "forecast" not in said:
+            return views
+        # An input that is new may be a slip, so there the models cannot stray far from a forecast.
+        centre, reach = said["forecast"], _MOST_ERRORS * said["usual_error"]
+        is_held = (said["is_new"] > 0) & jnp.isfinite(centre)
+        return jnp.where(is_held, views.clip(centre - reach, centre + reach), views)

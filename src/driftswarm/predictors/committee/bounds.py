@@ -12,7 +12,7 @@ from driftswarm.predictors.least_squares.forgetting import Moments
 
 _MARGIN = 0.25
 _NEW_GROUND = 0.1  # as a share of a feature's range; less than this, the margin covers
-_SPARE_ROWS = 10
+SPARE_ROWS = 10
 _TRUST, _PRECISION = 4, 0.1
 
 
@@ -26,15 +26,19 @@ class Extremes(NamedTuple):
         """After one more row."""
         return Extremes(jnp.minimum(self.low, row), jnp.maximum(self.high, row))
 
+    def is_new(self, x: jax.Array, rows: jax.Array) -> jax.Array:
+        """Whether an input is far outside the range of so many earlier `rows`."""
+        low, high = self.low[:-1], self.high[:-1]
+        outside = jnp.maximum(low - x, x - high) > _NEW_GROUND * (high - low)
+        return jnp.any(outside) & (rows > len(x) + SPARE_ROWS)
+
     def ends(self, moments: Moments, x: jax.Array, wait: jax.Array) -> jax.Array:
         """The range of the targets, with room for a trend that lasts for the `wait`.
 
-        An input far outside its own range widens it, if least squares can be trusted that far out.
+        An input that is new widens it, if least squares can be trusted that far out.
         """
-        rows, span = moments.weight[0], self.high - self.low
-        room = span[-1] * jnp.maximum(_MARGIN, safe_divide(2 * wait, rows))
-        outside = jnp.maximum(self.low[:-1] - x, x - self.high[:-1]) > _NEW_GROUND * span[:-1]
-        is_new = jnp.any(outside) & (rows > len(x) + _SPARE_ROWS)
+        rows, is_new = moments.weight[0], self.is_new(x, moments.weight[0])
+        room = (self.high[-1] - self.low[-1]) * jnp.maximum(_MARGIN, safe_divide(2 * wait, rows))
 
         def widened(ends: jax.Array) -> jax.Array:
             reached, spare = self._extrapolated(moments, x)

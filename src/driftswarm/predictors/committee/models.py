@@ -45,7 +45,8 @@ def task_for(inputs: int, has_labels: bool) -> Task:
 class LeastSquares:
     """It says the `ends` of every prediction, its `forgetting_views`, and the first as `base`.
 
-    It also says its `persistence`, the summed slope on the inputs that are `past` targets.
+    It also says its `persistence`, the summed slope on the inputs that are `past` targets,
+    and whether the input `is_new`.
     """
 
     has_labels: bool
@@ -70,6 +71,7 @@ class LeastSquares:
             "forgetting_views": views,
             "base": views[0],
             "persistence": persistence,
+            "is_new": extremes.is_new(x, units.rows).astype(float),
         }
 
     def taught(
