@@ -9,7 +9,17 @@ import sys
 import jax
 import numpy as np
 
-from benchmarks import agreement, gradients, ours, plain_jax, predictors, scaling, table, worlds
+from benchmarks import (
+    agreement,
+    gradients,
+    ours,
+    plain_jax,
+    predictors,
+    scaling,
+    streams,
+    table,
+    worlds,
+)
 from benchmarks.timing import Timing, check, time_all
 from benchmarks.workload import FILL, Workload
 
@@ -31,7 +41,9 @@ OTHER_CASES = {
     "memory": scaling.memory,
     "gradient": gradients.gradient_cost,
     "tune": gradients.tuning,
-    "replay": scaling.long_replay,
+    "replay": streams.long_replays,
+    "advance": streams.advancing,
+    "river": streams.against_river,
     "predictors": predictors.costs,
     "pynol": worlds.against_pynol,
     "suite": worlds.suite,

@@ -109,7 +109,7 @@ def _replay(workload: Workload) -> Pair:
         with jax.enable_x64(True):
             return np.asarray(jax.block_until_ready(plain(x, y))[0])[0, len(y) // 2 :]
 
-    return lambda: np.abs(ds.replay(x, y).predictions["base"].to_numpy() - y)[
+    return lambda: np.abs(ds.replay(x, y, lags=0).predictions["base"].to_numpy() - y)[
         len(y) // 2 :
     ], in_float64
 

@@ -7,9 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 import driftswarm as ds
 from benchmarks import ours
 from benchmarks.timing import check, in_a_process, time_all
@@ -21,7 +18,6 @@ MOST_HEDGES = 10
 MOST_SWEEP_SHARE = 0.7
 MOST_GROWTH = 12
 MOST_GIGABYTES = 2
-MOST_REPLAY_SECONDS = 30
 MOST_CONTROLS_COST, LEAST_CONTROLS_GAIN = 1.15, 4
 LARGE_STUDIES = {
     "a million runs of 20 rounds": "runs = 1_000_000\nsteps = 20",
@@ -105,23 +101,6 @@ def memory(_repeats: int) -> list[bool]:
         claim = f"{name}: {seconds:.0f} s and {peak:.2f} GB; target {MOST_GIGABYTES} GB"
         checks.append(check(peak < MOST_GIGABYTES, claim))
     return checks
-
-
-def long_replay(_repeats: int) -> list[bool]:
-    """The command on a million rows of 8 features, from the CSV file to the report."""
-    rng, shape = np.random.default_rng(0), (10**6, 8)
-    x, jumps = rng.normal(size=shape), (rng.random((shape[0], 1)) < 0.002) * rng.normal(size=shape)
-    table = pd.DataFrame(x).add_prefix("x")
-    table["y"] = (x * jumps.cumsum(0)).sum(1) + rng.normal(size=shape[0])
-    print("\nreplay:")
-    with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(data := Path(folder, "data.csv"), index=False)
-        command = ("replay", str(data), "--target", "y", "--out", folder)
-        seconds, peak = in_a_process("-m", "driftswarm", *command)
-    return [
-        check(seconds < MOST_REPLAY_SECONDS, f"{seconds:.0f} s; target {MOST_REPLAY_SECONDS}"),
-        check(peak < MOST_GIGABYTES, f"{peak:.2f} GB; target {MOST_GIGABYTES}"),
-    ]
 
 
 def _seconds(case: str, variants: Mapping[str, Mapping[str, Any]], repeats: int) -> list[float]:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import driftswarm as ds
+from driftswarm.forecasting.past import Past
 from driftswarm.streams.stream import read_stream
 from driftswarm.streams.table import Choices
 
@@ -211,7 +212,22 @@ def test_a_time_that_cannot_be_read_is_named(form, cell, said):
 
 def lags_of(data, lags, delay=0):
     found = read(data)
-    return lagged(found.y, found.order, lags, delay)[0]
+    order, values = found.order, np.full((len(found.y), lags), np.nan)
+    clock = np.unique(order.time.values) if order.time else order.times
+    steps = np.append(0, order.calendar.between(clock).cumsum())
+    now, horizons = steps[order.times], order.times - delay
+    for own in (order.series == each for each in set(order.series)):
+        past = Past().including(order.times[own], now[own], found.y[own], lags)
+        unknown = steps[horizons[own].clip(0)]
+        values[own] = past.lagged(horizons[own], now[own] - delay, unknown, lags)[0]
+    return values
+
+
+def assert_lags(found, by_hand):
+    """Rows with a gap have estimates there, once there are enough earlier targets."""
+    whole = ~np.isnan(by_hand)
+    np.testing.assert_array_equal(found[whole], np.asarray(by_hand)[whole])
+    assert np.isfinite(found[6:]).all()
 
 
 @pytest.mark.parametrize("step", ["h", "D", "B", "W", "MS", "ME", "QS", "YS"])
@@ -219,9 +235,9 @@ def test_lag_k_is_k_steps_back_over_empty_cells_and_absent_rows(step):
     data, gaps = TABLE.assign(date=every(step)), [7, 20, 21]
     data.loc[gaps, "y"] = np.nan
     by_hand = np.column_stack([data["y"].shift(lag) for lag in (1, 2, 3)])
-    np.testing.assert_array_equal(lags_of(data, 2), by_hand[:, :2])
-    np.testing.assert_array_equal(lags_of(data, 2, delay=1), by_hand[:, 1:])
-    np.testing.assert_array_equal(lags_of(data.drop(gaps), 3), np.delete(by_hand, gaps, 0))
+    assert_lags(lags_of(data, 2), by_hand[:, :2])
+    assert_lags(lags_of(data, 2, delay=1), by_hand[:, 1:])
+    assert_lags(lags_of(data.drop(gaps), 3), np.delete(by_hand, gaps, 0))
 
 
 def test_irregular_times_step_by_rows_and_each_series_has_its_own_lags():
@@ -232,7 +248,7 @@ def test_irregular_times_step_by_rows_and_each_series_has_its_own_lags():
     np.testing.assert_array_equal(lags_of(data, 1)[:, 0], TABLE["y"].shift(2))
 
 
-def test_gaps_that_would_cost_most_rows_are_estimated_from_the_past_alone():
+def test_gaps_are_estimated_from_the_past_alone():
     rng = np.random.default_rng(0)
     cycle = np.tile([0, 5, 10], 500) + rng.normal(0, 0.3, 1500)
     y = np.where(rng.random(1500) < 0.3, np.nan, cycle)

@@ -14,8 +14,8 @@ from driftswarm.core.validation import Checker, check_field
 from driftswarm.forecasting import archive, stored
 from driftswarm.forecasting.forecaster import FILE
 from driftswarm.forecasting.history import History
+from driftswarm.forecasting.memory import Memory
 from driftswarm.forecasting.schema import Schema
-from driftswarm.forecasting.stored import Memory
 from driftswarm.judging.judged import judged
 from driftswarm.judging.result import Replay
 from driftswarm.predictors.committee.committee import MOST_COLUMNS
@@ -180,7 +180,7 @@ def _listed(values: Any) -> list[Any]:
 def _check_same_as_version_0_1(
     folder: Folder, stream: Stream, blank: Memory, warm_up: float
 ) -> None:
-    """That version kept only a digest of the data and settings, and played the rows as they stood."""
+    """That version kept only a digest of the data and settings, and never sorted the rows."""
     if not folder.replay_digest.exists():
         return
     settings = blank.committee.lags or 0, blank.delay, warm_up

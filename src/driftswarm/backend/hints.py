@@ -52,7 +52,9 @@ def apart(function: Callable[..., T], counter: jax.Array, *arguments: Any) -> T:
     return found
 
 
-def in_one_kernel(function: Callable[..., tuple[T, jax.Array]], *arguments: Any) -> tuple[T, jax.Array]:
+def in_one_kernel(
+    function: Callable[..., tuple[T, jax.Array]], *arguments: Any
+) -> tuple[T, jax.Array]:
     """`function(*arguments)`, which a CPU compiles to one function if XLA can.
 
     XLA does so itself for a short loop, but a long one it plays as hundreds of small calls. The

@@ -16,18 +16,18 @@ def arrivals(track: Track, rows: Rows, places: Places, schema: Schema) -> Places
     """
     found, held = np.full(len(rows.y), -1), track.open
     if schema.clock is None:
-        waiting = np.flatnonzero(np.isnan(held.y))[: len(rows.y)]
-        same = _are_alike(held.values[waiting], rows.values[: len(waiting)])
-        count = int(np.cumprod(same & (held.series[waiting] == rows.series[: len(waiting)])).sum())
+        blank = np.flatnonzero(np.isnan(held.y))[: len(rows.y)]
+        same = _are_alike(held.values[blank], rows.values[: len(blank)])
+        count = int(np.cumprod(same & (held.series[blank] == rows.series[: len(blank)])).sum())
         # With nothing to know them by, only rows that bring a target can be the same ones.
         if rows.values.shape[1] or not np.isnan(rows.y[:count]).all():
-            found[:count] = waiting[:count]
+            found[:count] = blank[:count]
         return found
     for row in np.flatnonzero(rows.clock <= track.position.clock)[:1]:
         raise StudyError(
-            f"Row {places[row] + 1} of the new rows is at {schema.clock.text(rows.clock[row])}, but "
-            f"later targets have been given, up to {schema.clock.text(held.clock[0])}. Give only "
-            "rows from then on; or to fill in or correct an earlier one, replay the whole history."
+            f"Row {places[row] + 1} of the new rows is at {schema.clock.text(rows.clock[row])}, "
+            f"but later targets have been given, up to {schema.clock.text(held.clock[0])}. Give "
+            "only rows from then on. To fill in or correct an earlier one, replay them all."
         )
     candidates: dict[tuple[str, float], list[int]] = {}
     for place in np.flatnonzero((held.clock >= rows.clock[0]) & (held.clock <= rows.clock[-1])):

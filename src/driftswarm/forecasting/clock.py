@@ -74,7 +74,7 @@ class Clock:
             if errors
             else StudyError(
                 f"The new rows' {' and '.join(self.columns)} cannot be read as the history's were. "
-                f"Write them as there, like {' and '.join(repr(each[-1]) for each in self.examples)}."
+                f"Write them like {' and '.join(repr(each[-1]) for each in self.examples)}."
             )
         )
 
@@ -108,7 +108,7 @@ def _texts(cells: Cells) -> list[str]:
 
 def _by_form(texts: list[str], form: str | float) -> Floats:
     if isinstance(form, float):
-        return form * np.asarray_chkfinite(list(map(float, texts)))
+        return np.asarray_chkfinite([form * float(text) for text in texts], np.float64)
     origin = _EPOCH.replace(year=1900) if form in _CLOCKS else _EPOCH
     moments = (
         datetime.datetime.fromisoformat(text)

@@ -95,6 +95,8 @@ class Engine:
         widths = {"categories": committee.categories, "forecasts": committee.forecasts}
         widths = {"x": columns - sum(widths.values()), **widths}
         self.fields = Fields((*((n, (w,)) for n, w in widths.items()), ("last", ()), ("wait", ())))
+        self.heard = self.fields
+        """The layout of a row alone. `fields` goes on to all that is said of it."""
         brief = brief_of(committee, None, columns)._replace(level=float(committee.level))
         self._programs = []
         for stage in stages_of(committee, columns):
@@ -105,7 +107,7 @@ class Engine:
         self.first = tuple(each.first for each in self._programs)
         """The states before any row."""
         self.state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self.first))
-        self.shown = list(shown(committee, self.fields.of(np.zeros(self.fields.width))))
+        self.shown = list(shown(committee, self.fields.of(np.zeros(self.fields.width)), np))
 
     def play(
         self,
@@ -142,7 +144,7 @@ class Engine:
 
 
 class _Chunk(NamedTuple):
-    """The `places` of the records that one call needs, of which the first so many are its `rows`."""
+    """The `places` of the records that one call needs. The first so many are its `rows`."""
 
     places: Places
     rows: int

@@ -1,33 +1,27 @@
 """The predictors of a replay, with all that they have learned."""
 
-import contextlib
 import dataclasses
 import os
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from driftswarm.core.errors import StudyError
-from driftswarm.core.host import usable_cores
-from driftswarm.core.means import Floats
 from driftswarm.forecasting import archive, stored
 from driftswarm.forecasting.arrivals import arrivals
-from driftswarm.forecasting.engine import CHUNK, Engine
-from driftswarm.forecasting.rows import Played, Rows, each_series
-from driftswarm.forecasting.schema import Schema
-from driftswarm.forecasting.stored import Memory
-from driftswarm.forecasting.track import Setting, Track
-from driftswarm.predictors.committee.committee import NAMES_IN_USE, Committee, CommitteeState
+from driftswarm.forecasting.memory import Memory
+from driftswarm.forecasting.new_rows import read_rows
+from driftswarm.forecasting.playing import groups_of, play, setting_of
+from driftswarm.forecasting.rows import Rows
+from driftswarm.forecasting.track import Track
+from driftswarm.predictors.committee.committee import Committee, CommitteeState
 from driftswarm.predictors.predictor import Predictor
 from driftswarm.study.results.folder import Folder
 
 FILE = "forecaster.npz"
-MOST_BYTES = 4e9
 
 
 class Forecaster:
@@ -56,6 +50,9 @@ class Forecaster:
         memory = self._memory
         series = f" in {len(memory.tracks):,} series" * memory.schema.is_separate
         return f"<Forecaster of {memory.schema.target}, after {self.rows:,} rows{series}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (*stored.contents(self._memory), self.predictor.predictors, Path(FILE))
 
     @property
     def rows(self) -> int:
@@ -90,7 +87,7 @@ class Forecaster:
 
         If each series has its own model, their states are stacked on a first axis, for `vmap`.
         """
-        setting, states = _setting(self._memory), []
+        setting, states = setting_of(self._memory), []
         for track in (each.taught_everything(setting) for each in self._memory.tracks.values()):
             past = track.pooled if setting.is_pooled else next(iter(track.pasts.values()))
             last, since = (each[0] for each in past.latest(np.array([track.position.times])))
@@ -125,12 +122,12 @@ class Forecaster:
             StudyError: A column is missing, a cell cannot be read, or a row comes before targets
                 that have been given.
         """
-        schema, rows, index = self._memory.schema.read(new_rows, target, forecast)
+        schema, rows, index = read_rows(self._memory.schema, new_rows, target, forecast)
         memory = dataclasses.replace(self._memory, schema=schema)
         if not len(index):
-            return table_of(memory, rows, dict.fromkeys(memory.shown, np.zeros(0))), self
+            return memory.table(rows, dict.fromkeys(memory.engine.shown, np.zeros(0))), self
         rows = rows.take(order := np.argsort(rows.clock, kind="stable"))
-        groups, first = _groups(rows, schema), Track.first(memory.engine, rows)
+        groups, first = groups_of(rows, schema), Track.first(memory.engine, rows)
         numbers, kept = np.zeros(len(order), np.intp), {}
         for name, own in groups.items():
             track = memory.tracks.get(name, first)
@@ -147,13 +144,9 @@ class Forecaster:
             joined = kept[name].then(rows.take(own))
             return joined.take(np.lexsort([joined.number, joined.clock]))
 
-        later, played = _played(
-            memory, {name: with_open(name, own) for name, own in groups.items()}
-        )
+        later, played = play(memory, {name: with_open(name, own) for name, own in groups.items()})
         later = dataclasses.replace(later, rows=self.rows + int(is_new.sum()))
-        return table_of(later, rows, played.of(rows.number).columns, index[order]), Forecaster(
-            later
-        )
+        return later.table(rows, played.of(rows.number).columns, index[order]), Forecaster(later)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write it to `forecaster.npz` in a folder, in place of any that was saved there.
@@ -202,107 +195,8 @@ def load_forecaster(
     """
     path = Folder(folder).path
     file = path if path.is_file() else path / FILE
-    return Forecaster(stored.restored(*archive.unpacked(file), predictors or {}, file))
+    return _rebuilt(*archive.unpacked(file), predictors or {}, file)
 
 
-def played_on(
-    memory: Memory, rows: Rows, every: int, done: Callable[[int, int], None]
-) -> tuple[Memory, Played]:
-    """Play `rows` in place of the open ones, with a path for one in `every`, and say what's done."""
-    groups = {name: rows.take(own) for name, own in _groups(rows, memory.schema).items()}
-    return _played(memory, groups, every, done)
-
-
-def table_of(
-    memory: Memory, rows: Rows, columns: Mapping[str, Floats], index: Any = None, scored: Any = None
-) -> pd.DataFrame:
-    """The predictions for `rows`, as users see them."""
-    table: dict[str, Any] = {"target": rows.y}
-    for name in memory.shown:
-        table[name] = columns[name]
-        if name == "forecast" and len(names := forecast_names(memory)) > 1:
-            table |= dict(zip(names, rows.values.T[-len(names) :], strict=True))
-    found = pd.DataFrame(np.array(list(table.values())).T, index, list(table), copy=False)
-    found.insert(0, "row", rows.number)
-    if scored is not None:
-        found.insert(2, "scored", scored)
-    if memory.schema.is_separate:
-        found.insert(1, "series", rows.series)
-    return found
-
-
-def forecast_names(memory: Memory) -> list[str]:
-    """What each of several forecasts is called in the results."""
-    taken = {*NAMES_IN_USE, *memory.committee.predictors}
-    return [f"{name} (yours)" if name in taken else name for name in memory.schema.forecasts]
-
-
-def _groups(rows: Rows, schema: Schema) -> dict[str, Any]:
-    return dict(each_series(rows.series)) if schema.is_separate else {"": slice(None)}
-
-
-def _setting(memory: Memory) -> Setting:
-    schema = memory.schema
-    return Setting(
-        memory.committee,
-        memory.engine,
-        memory.delay,
-        schema.calendar,
-        schema.clock is not None,
-        schema.is_pooled,
-    )
-
-
-def _played(
-    memory: Memory,
-    groups: Mapping[str, Rows],
-    every: int = 0,
-    done: Callable[[int, int], None] = lambda rows, total: None,
-) -> tuple[Memory, Played]:
-    _check_size(
-        memory.engine, len(memory.tracks) + sum(name not in memory.tracks for name in groups)
-    )
-    total, counts, stop = sum(len(rows.y) for rows in groups.values()), [0], threading.Event()
-
-    def count(rows: int) -> None:
-        if stop.is_set():
-            raise CancelledError
-        counts[0] += rows
-        done(counts[0], total)
-
-    def advanced(name: str) -> tuple[Track, Played]:
-        track = memory.tracks.get(name) or Track.first(memory.engine, groups[name])
-        return track.advanced(groups[name], setting)
-
-    setting = _setting(memory)._replace(every=every, done=count)
-    if total <= CHUNK:
-        found = list(map(advanced, groups))
-    elif len(groups) > 1:
-        with _threads(usable_cores(), stop) as pool:
-            found = list(pool.map(advanced, groups))
-    else:
-        with _threads(1, stop) as pool:
-            setting = setting._replace(helper=pool)
-            found = list(map(advanced, groups))
-    tracks, parts = zip(*found, strict=True)
-    tracks = {**memory.tracks, **dict(zip(groups, tracks, strict=True))}
-    return dataclasses.replace(memory, tracks=tracks), Played.joined(parts)
-
-
-@contextlib.contextmanager
-def _threads(count: int, stop: threading.Event) -> Iterator[ThreadPoolExecutor]:
-    """A pool that drops its work after an error or an interrupt."""
-    pool = ThreadPoolExecutor(count)
-    try:
-        yield pool
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
-
-
-def _check_size(engine: Engine, models: int) -> None:
-    if models > (most := max(int(MOST_BYTES // engine.state_bytes), 1)):
-        raise StudyError(
-            f"{models:,} series are past the limit of {most:,} for so many features, since their "
-            f"models would take over {MOST_BYTES / 1e9:.0f} GB. Replay fewer at once."
-        )
+def _rebuilt(*contents: Any) -> Forecaster:
+    return Forecaster(stored.restored(*contents))

@@ -11,12 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from driftswarm.core.errors import StudyError
-from driftswarm.core.means import Floats, Places
+from driftswarm.core.means import Places
 from driftswarm.core.tables import holds_users_code
 from driftswarm.forecasting import archive, stored
-from driftswarm.forecasting.forecaster import played_on
+from driftswarm.forecasting.memory import Memory
+from driftswarm.forecasting.playing import groups_of, play
 from driftswarm.forecasting.rows import Played, Rows
-from driftswarm.forecasting.stored import Memory
+from driftswarm.forecasting.schema import Schema
 from driftswarm.streams.stream import Stream
 from driftswarm.study.results.folder import ELSEWHERE
 
@@ -80,21 +81,25 @@ class History(NamedTuple):
         columns = {
             n.removeprefix("played/"): a[kept] for n, a in arrays.items() if n.startswith("played/")
         }
-        sampled = pd.Index(old["numbers"]).get_indexer(arrays["history/sampled"])
+        sampled = pd.Index(old["numbers"]).get_indexer(pd.Index(arrays["history/sampled"]))
         paths = arrays["history/paths"][kept[sampled]]
         before = Played(numbers[kept], columns, numbers[sampled[kept[sampled]]], paths)
         is_left = ~np.isin(rows.number, before.numbers)
-        _check_none_inserted(memory, rows.take(is_left), folder)
+        _check_none_inserted(memory, left := rows.take(is_left), folder)
+        if memory.tracks.keys() - (set(left.series) if schema.is_separate else [""][: len(left.y)]):
+            return History.afresh(blank, stream, done)  # some model's open rows have all gone
         history = _completed(memory, rows, before, done)
         known = int(np.sum(kept | ~np.isnan(old["y"])))
-        note = f"{known:,} rows were played before, so only the other {len(rows.y) - known:,} were played now."
+        note = f"{known:,} rows were played before, and the other {len(rows.y) - known:,} now."
         return history._replace(notes=[note])
 
     def packed(self, warm_up: float) -> memoryview:
         """The file that `resumed` reads."""
         (settings, arrays), rows, played = stored.contents(self.memory), self.rows, self.played
         still_open = np.concatenate([track.open.number for track in self.memory.tracks.values()])
-        history = dict(zip(("keys", "inputs"), _digests(rows, self.memory.schema), strict=True))
+        history: archive.Arrays = dict(
+            zip(("keys", "inputs"), _digests(rows, self.memory.schema), strict=True)
+        )
         history |= {
             "y": rows.y,
             "numbers": rows.number,
@@ -112,9 +117,10 @@ def _completed(memory: Memory, rows: Rows, before: Played | None, done: Progress
     points = max(_PATH_POINTS // len(lengths), _FEWEST_POINTS)
     every = 1 << ((int(max(lengths)) - 1) // points).bit_length()
     left = rows if before is None else rows.take(~np.isin(rows.number, before.numbers))
-    memory, played = played_on(memory, left, every, done)
+    groups = {name: left.take(own) for name, own in groups_of(left, memory.schema).items()}
+    memory, played = play(memory, groups, every, done)
     played = Played.joined([played] if before is None else [before, played]).of(rows.number)
-    places = pd.Index(rows.number).get_indexer(played.sampled)
+    places = pd.Index(rows.number).get_indexer(pd.Index(played.sampled))
     kept = np.argsort(places)
     kept = kept[(played.columns["ordinal"][places[kept]] + 1) % every == 0]
     played = played._replace(sampled=played.sampled[kept], paths=played.paths[kept])
@@ -135,21 +141,22 @@ def _identity(table: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _digests(rows: Rows, schema: Any) -> tuple[Digests, Digests]:
+def _digests(rows: Rows, schema: Schema) -> tuple[Digests, Digests]:
     """Of where each row stands, which is its series and its time or place; and of its inputs."""
     codes, names = pd.factorize(rows.series)
     series = np.frombuffer(b"".join(hashlib.sha256(n.encode()).digest()[:8] for n in names), "<u8")
+    codes, series = codes * schema.is_separate, series[codes]
     place = (
         rows.clock if schema.clock else pd.Series(codes).groupby(codes).cumcount().to_numpy(float)
     )
-    keys = _mixed(series[codes], place)
+    keys = _mixed(series, place)
     inputs = keys
     for column in rows.values.T:
         inputs = _mixed(inputs, column)
     return keys, inputs
 
 
-def _mixed(digests: Digests, values: Floats) -> Digests:
+def _mixed(digests: Digests, values: NDArray[Any]) -> Digests:
     bits = np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
     for _ in range(2):
         digests = (digests ^ bits) * _MIXER
@@ -166,13 +173,15 @@ def _found(wanted: Digests, among: Digests) -> Places:
     return np.asarray(pd.Index(second).get_indexer(pd.Index(first)))
 
 
-def _matched(old: Mapping[str, Any], rows: Rows, schema: Any, folder: Path) -> tuple[Places, Any]:
+def _matched(
+    old: Mapping[str, Any], rows: Rows, schema: Schema, folder: Path
+) -> tuple[Places, Any]:
     """Where each old row now stands, and whether it was settled with no target but has one now."""
     keys, inputs = _digests(rows, schema)
     places = _found(_mixed(old["inputs"], old["y"]), _mixed(inputs, rows.y))
 
     def among_the_rest(which: Any, before: Digests, now: Digests) -> None:
-        free = np.setdiff1d(np.arange(len(now)), places, assume_unique=False)
+        free = np.setdiff1d(np.arange(len(now)), places)
         places[which] = np.append(free, -1)[_found(before[which], now[free])]
 
     # A row that still waited for its target was only a question, so it may change or go.

@@ -89,7 +89,8 @@ class Past(NamedTuple):
     def trimmed(self, horizon: int, lags: int) -> "Past":
         """Less what no row can need once the times before the `horizon` are known."""
         first = max(int(np.searchsorted(self.times, horizon)) - 2 * _memory(lags) - 1, 0)
-        kept = Past(*(each[first:].copy() for each in self[:4]), *self[4:])
+        by_time = ("times", "targets", "slots", "places")
+        kept = self._replace(**{name: getattr(self, name)[first:].copy() for name in by_time})
         if not len(kept.places):
             return kept
         return kept._replace(filled=self.filled[kept.places[0] - kept.places[-1] - 1 :].copy())
@@ -98,7 +99,7 @@ class Past(NamedTuple):
         return -((self.origin - steps) // self.stride)
 
     def _estimated(self, values: Floats, last: int, lags: int) -> Floats:
-        """`values` up to the `last` place, with each gap forecast by an autoregression before it."""
+        """`values` up to the `last` place, with each gap forecast from those before it."""
         start, fitted, fit = last + 1 - len(values), 0, None
         for gap in np.flatnonzero(np.isnan(values)).tolist():
             # Fits are made at set places, so that they do not depend on how the rows were batched.

@@ -28,7 +28,9 @@ class Rows(NamedTuple):
 
     def then(self, later: "Rows") -> "Rows":
         """These rows, and some more."""
-        return Rows(*map(np.concatenate, zip(self, later, strict=True))) if len(self.y) else later
+        return (
+            Rows._make(map(np.concatenate, zip(self, later, strict=True))) if len(self.y) else later
+        )
 
 
 class Played(NamedTuple):

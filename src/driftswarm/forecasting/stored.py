@@ -1,4 +1,4 @@
-"""All that a forecaster remembers, and that as plain settings and arrays."""
+"""A forecaster's memory as plain settings and arrays."""
 
 import dataclasses
 import json
@@ -11,47 +11,18 @@ import numpy as np
 
 from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.tables import from_table, holds_users_code, to_table
-from driftswarm.core.validation import Checker, validate
 from driftswarm.forecasting.archive import Arrays
 from driftswarm.forecasting.clock import Clock
 from driftswarm.forecasting.engine import Engine
+from driftswarm.forecasting.memory import Memory
 from driftswarm.forecasting.past import Past
 from driftswarm.forecasting.rows import Rows
 from driftswarm.forecasting.schema import Schema
 from driftswarm.forecasting.track import Backlog, Position, Track
-from driftswarm.predictors.committee.committee import Committee
 from driftswarm.predictors.predictor import Predictor
-from driftswarm.predictors.task import Task
 from driftswarm.streams.calendar import Calendar
 
 _PARTS: dict[str, Any] = {"backlog": Backlog, "position": Position, "pooled": Past, "open": Rows}
-
-
-@dataclasses.dataclass(frozen=True)
-class Memory:
-    """A track for each series that has a model of its own, or else one, under the name ""."""
-
-    schema: Schema
-    committee: Committee
-    engine: Engine
-    delay: int
-    tracks: Mapping[str, Track]
-    rows: int
-
-    @staticmethod
-    def blank(schema: Schema, delay: int, **settings: Any) -> "Memory":
-        """Before any row. The `settings` are those of the committee that the schema leaves open."""
-        sizes = {"categories": len(schema.categories), "forecasts": len(schema.forecasts)}
-        committee = Committee(classes=schema.classes is not None, **sizes, **settings)
-        columns = len(schema.features) + (committee.lags or 0) + sum(sizes.values())
-        validate(committee)
-        committee.check_task(Checker(), Task(features=max(columns, 1), params=()))
-        return Memory(schema, committee, Engine(committee, columns), delay, {}, 0)
-
-    @property
-    def shown(self) -> list[str]:
-        """The names of the predictions, and of the interval's ends."""
-        return self.engine.shown
 
 
 def described(memory: Memory) -> dict[str, Any]:
@@ -124,9 +95,9 @@ def schema_of(settings: Mapping[str, Any]) -> Schema:
     table = dict(settings["schema"])
     table["clock"] = table["clock"] and Clock(**table["clock"])
     table["classes"] = table["classes"] and tuple(table["classes"])
-    return Schema(
-        **table | {"calendar": Calendar(*table["calendar"][:3], tuple(table["calendar"][3]))}
-    )
+    unit, origin, cycle, slots = table["calendar"]
+    table["calendar"] = Calendar(unit, origin, cycle, tuple(slots))
+    return Schema(**table)
 
 
 def stacked(*leaves: Any) -> Any:

@@ -12,16 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from driftswarm.core.component import PyTree
 from driftswarm.core.means import Floats, Places
 from driftswarm.forecasting.engine import Engine
 from driftswarm.forecasting.past import Past
 from driftswarm.forecasting.rows import Played, Rows, each_series
-from driftswarm.predictors.committee.committee import Committee, shown
+from driftswarm.predictors.committee.committee import Committee, features_of, shown
 from driftswarm.streams.calendar import Calendar
 
-MOST_OPEN_TIMES = 1000
+MOST_OPEN_TIMES, NEVER = 1000, 2**62
 _BATCH_CELLS = 2**22
 _SPARE_GAPS = 10
 
@@ -36,8 +37,8 @@ class Setting(NamedTuple):
     is_timed: bool
     is_pooled: bool
     """Whether one track serves several series."""
-    every: int = 0
-    """Paths are kept for one row in so many, or for none."""
+    every: int = NEVER
+    """Paths are kept for one row in so many."""
     helper: Executor | None = None
     done: Callable[[int], None] = lambda rows: None
 
@@ -91,30 +92,29 @@ class Track(NamedTuple):
             track, part = track._played(rows.take(slice(start, end)), setting, setting.delay)
             parts.append(part)
         still_open = rows.take(np.arange(cut, len(times)))
-        parts.append(track._played(still_open, setting, None)[1])
+        parts.append(track._played(still_open, setting, setting.delay + 1)[1])
         return track._replace(open=still_open), Played.joined(parts)
 
     def taught_everything(self, setting: Setting) -> "Track":
         """Once it has learned from every target that it was given, however recent."""
         return self._played(self.open, setting, 0)[0]
 
-    def _played(self, rows: Rows, setting: Setting, delay: int | None) -> tuple["Track", Played]:
-        """Afterwards it has learned all but the last `delay` times; or if None, is of no use."""
+    def _played(self, rows: Rows, setting: Setting, unlearned: int) -> tuple["Track", Played]:
+        """Afterwards it has learned from all but so many `unlearned` times."""
         times = self.position.times + _times(rows, setting)
         starts = np.flatnonzero(np.diff(times, prepend=-1))
         if len(starts) < len(times):
             # Rows that share a time are learned in an order of their own, and not the file's.
-            features = (
-                rows.values.shape[1] - setting.committee.categories - setting.committee.forecasts
-            )
+            features = features_of(setting.committee, rows.values.shape[1])
             series = pd.factorize(rows.series, sort=True)[0]
             rows = rows.take(np.lexsort([*rows.values.T[:features], series, times]))
         track, heard, is_whole = self._with_past(rows, times, rows.clock[starts], setting)
         engine, backlog = setting.engine, self.backlog
-        lacks_latest = np.isnan(heard[:, -2]) & (setting.committee.lags is None)
-        fields = heard.shape[1] - 2 - setting.committee.forecasts
-        usable = np.flatnonzero(~np.isnan(heard[:, :fields]).any(1) & ~lacks_latest)
-        is_whole &= ~np.isnan(heard[:, :fields]).any(1) & ~np.isnan(rows.y)
+        given = engine.heard.of(heard.T)
+        lacks_latest = np.isnan(given["last"]) & (setting.committee.lags is None)
+        has_features = ~np.isnan(given["x"]).any(0)
+        usable = np.flatnonzero(has_features & ~lacks_latest)
+        is_whole &= has_features & ~np.isnan(rows.y)
 
         waiting = len(backlog.y)
         records = np.zeros((waiting + len(usable), engine.fields.width))
@@ -124,24 +124,20 @@ class Track(NamedTuple):
             np.append(*each)[lessons]
             for each in zip(backlog[1:], (rows.y[usable], times[usable]), strict=True)
         )
-        end = times[-1] - setting.delay if delay is None else times[-1] + 1 - delay
+        end = times[-1] + 1 - unlearned
         learned = due.searchsorted(np.append(times[usable] - setting.delay, end))
         states = engine.play(self.states, records, learned, lessons, y, setting.helper)
         setting.done(len(times))
 
         said = engine.fields.of(records[waiting:].T)
-        found = shown(setting.committee, said) | {
-            name: said[name] for name in ("without_swarms", "jumps")
-        }
+        found = shown(setting.committee, said, np)
+        plain = np.where(np.isnan(said["base"]), found["auto"], said["without_swarms"])
+        found |= {"without_swarms": plain, "jumps": said["jumps"]}
         table = np.full((len(found) + 1, len(times)), np.nan)
         table[:, usable] = [*found.values(), self.position.lessons + learned[:-1]]
         columns = dict(zip([*found, "learned"], table, strict=True))
         columns |= {"is_whole": is_whole, "ordinal": self.position.rows + np.arange(len(times))}
-        kept = (
-            np.flatnonzero((columns["ordinal"][usable] + 1) % setting.every == 0)
-            if setting.every
-            else []
-        )
+        kept = np.flatnonzero((columns["ordinal"][usable] + 1) % setting.every == 0)
         paths = np.vstack([said["slopes"][:, kept], said["inputs"][:, kept]]).T
         left = slice(learned[-1], None)
         track = track._replace(
@@ -153,7 +149,7 @@ class Track(NamedTuple):
 
     def _with_past(
         self, rows: Rows, times: Places, clocks: Floats, setting: Setting
-    ) -> tuple["Track", Floats, Floats]:
+    ) -> tuple["Track", Floats, NDArray[np.bool_]]:
         """The rows as a committee hears them; and whether their lags are fit to learn from."""
         lags, delay, position = setting.committee.lags or 0, setting.delay, self.position
         calendar = setting.calendar if lags else Calendar()
@@ -183,7 +179,7 @@ class Track(NamedTuple):
         # Estimated lags are learned from only once leaving them out has cost most of the rows.
         counted = ~np.isnan(rows.y) & ~np.isnan(lagged).any(1)
         gaps = position.gaps + np.cumsum(counted * (2 * has_gap - 1))
-        features = rows.values.shape[1] - setting.committee.categories - setting.committee.forecasts
+        features = features_of(setting.committee, rows.values.shape[1])
         wait = np.where(np.isnan(since), delay + 1, times - since)
         heard = np.column_stack(
             [rows.values[:, :features], lagged, rows.values[:, features:], last, wait]

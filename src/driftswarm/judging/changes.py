@@ -9,6 +9,7 @@ from driftswarm.core.means import Floats, Places
 
 _MOST_CHANGES, _MOST_CANDIDATES = 10, 100
 _FALSE_ALARMS = 0.01  # over all the rows that could have been picked
+_EDGE = 2  # rows next to a change may belong to the other side, or have their lags there
 _NEARBY, _LEAST_CHANCE = 10, 0.2
 
 
@@ -39,6 +40,7 @@ def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Place
 
     @functools.cache
     def fitted(start: int, end: int) -> tuple[Floats, Floats, float]:
+        start, end = start + _EDGE, end - _EDGE
         own, spare = inputs[start:end], end - start - size
         if spare < 2:
             return np.zeros(size), np.eye(size) * 1e12, 1e12
@@ -72,10 +74,12 @@ def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Place
         return int(near.start + np.append(0, np.cumsum(first - second)).argmin())
 
     needed = special.chdtri(size, _FALSE_ALARMS / len(y))
-    while kept:
-        ends = sorted({0, *kept, *seams.tolist(), len(y)})
-        weight, weakest = min((evidence(change, ends), change) for change in kept)
-        if weight > needed and len(kept) <= _MOST_CHANGES:
-            break
-        kept.remove(weakest)
-    return np.array([placed(change, ends) for change in kept], np.intp)
+    for _ in range(2):  # a change that was seen late can lend its evidence to a false neighbour
+        while kept:
+            ends = sorted({0, *kept, *seams.tolist(), len(y)})
+            weight, weakest = min((evidence(change, ends), change) for change in kept)
+            if weight > needed and len(kept) <= _MOST_CHANGES:
+                break
+            kept.remove(weakest)
+        kept = sorted({placed(change, ends) for change in kept} - set(seams.tolist()))
+    return np.array(kept, np.intp)

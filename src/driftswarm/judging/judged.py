@@ -7,7 +7,7 @@ import pandas as pd
 
 from driftswarm.core.errors import StudyError
 from driftswarm.core.means import Places
-from driftswarm.forecasting.forecaster import Forecaster, forecast_names, table_of
+from driftswarm.forecasting.forecaster import Forecaster
 from driftswarm.forecasting.history import History
 from driftswarm.judging.changes import confirmed, likely_changes
 from driftswarm.judging.result import Replay
@@ -33,7 +33,7 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
     )
     is_separate, has_classes = memory.schema.is_separate, stream.classes is not None
     # Series that have no time are set side by side, each from its own start.
-    times = columns["ordinal"] if is_separate and not order.time else order.times
+    times = columns["ordinal"].astype(np.intp) if is_separate and not order.time else order.times
     scored = after_warm_up(columns["is_whole"], times, order.series * is_separate, warm_up)
     scored &= ~np.isnan(columns["base"]) & ~np.isnan(columns.get("forecast", 0))
     if scored.sum() < _FEWEST_ROWS:
@@ -41,10 +41,10 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
             f"Only {scored.sum()} of {len(scored):,} rows can be scored, after the warm-up, any "
             f"delay and missing values; {_FEWEST_ROWS} are needed. {' '.join(stream.notes)}".strip()
         )
-    table = table_of(memory, rows, columns, scored=scored)
-    roles = {name: "baseline" for name in table.loc[:, "base":] if name not in INTERVAL}
+    table = memory.table(rows, columns, scored=scored)
+    roles = {str(name): "baseline" for name in table.loc[:, "base":] if name not in INTERVAL}
     roles |= dict.fromkeys(SWARMS, "swarm") | dict.fromkeys(memory.committee.predictors, "yours")
-    several = forecast_names(memory) if len(stream.forecasts) > 1 else []
+    several = memory.forecast_names if len(stream.forecasts) > 1 else []
     roles |= dict.fromkeys(several, "forecast") | {"auto": "combination"}
 
     kept = np.flatnonzero(scored)
@@ -57,7 +57,7 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
     covered = (
         None
         if has_classes
-        else table["target"].between(*(table[n] for n in INTERVAL)).to_numpy()[kept]
+        else table["target"].between(table["auto_low"], table["auto_high"]).to_numpy()[kept]
     )
     series = None
     if is_separate:
@@ -75,13 +75,7 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
     whole, diverged = columns["is_whole"].sum(), summary.query("role == 'yours' and loss != loss")
     notes = [
         f"Predicting {stream.target} from {', '.join(coefficients.columns) or 'its own past'}.",
-        *(
-            [
-                f"Each prediction is the chance of {name_of(stream.classes[1])}, against {name_of(stream.classes[0])}."
-            ]
-            if stream.classes
-            else []
-        ),
+        *_classes_note(stream),
         *stream.notes,
         *(
             f"{n} diverged, so it has no loss, and no part in the verdict."
@@ -100,6 +94,7 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
         summary=summary,
         predictions=table,
         upcoming=_upcoming(history, table),
+        level=float(memory.committee.level),
         coverage=None if covered is None else float(covered.mean()),
         series=series,
         coefficients=coefficients,
@@ -108,6 +103,13 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
         notes=notes,
         forecaster=Forecaster(memory),
     )
+
+
+def _classes_note(stream: Stream) -> list[str]:
+    if stream.classes is None:
+        return []
+    first, second = map(name_of, stream.classes)
+    return [f"Each prediction is the chance that {stream.target} is {second}, and not {first}."]
 
 
 def _upcoming(history: History, table: pd.DataFrame) -> pd.DataFrame:
@@ -126,7 +128,7 @@ def _upcoming(history: History, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _coefficients(stream: Stream, history: History) -> tuple[pd.DataFrame, list[float]]:
-    """The filter swarm's slopes, and each feature's spread. A category's two effects count as one."""
+    """The filter swarm's slopes, and each feature's spread. A category's effects count as one."""
     lags, played = history.memory.committee.lags, history.played
     past = [f"{stream.target}, lag {lag}" for lag in range(1, 1 + (lags or 0))]
     names = [*stream.features, *([f"latest {stream.target}"] if lags is None else past)]

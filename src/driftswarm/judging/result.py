@@ -33,7 +33,8 @@ class Replay:
             it is `scored`, each predictor's forecast, and the interval from `auto_low` to
             `auto_high`. Classes have chances, and no interval.
         upcoming: The same for the last rows, which have no target yet, with their `time`.
-        coverage: The share of the scored targets that lay in their intervals.
+        level: The share of the targets that the intervals aim to cover.
+        coverage: The share of the scored targets that they did cover.
         series: If each series has its own model, a row for each: how many rows were `scored`, its
             `verdict`, which predictor to `use`, each predictor's loss, and the `coverage`.
         coefficients: The filter swarm's slope on each feature, at up to 2,000 rows, or 50 of each
@@ -63,6 +64,7 @@ class Replay:
     summary: pd.DataFrame
     predictions: pd.DataFrame
     upcoming: pd.DataFrame
+    level: float
     coverage: float | None
     series: pd.DataFrame | None
     coefficients: pd.DataFrame
@@ -78,11 +80,9 @@ class Replay:
             for sentences in (self.notes, self.findings())
         ]
         if count := len(self.upcoming):
-            shown = self.upcoming_table()
+            shown = self.upcoming_table()[:_MOST_LINES].to_string(index=False)
             more = f", the first {_MOST_LINES} of {count:,}" * (count > _MOST_LINES)
-            parts.append(
-                f"Forecasts for the rows with no target yet{more}:\n{shown[:_MOST_LINES].to_string(index=False)}"
-            )
+            parts.append(f"Forecasts for the rows with no target yet{more}:\n{shown}")
         return "\n\n".join(parts)
 
     @property
@@ -101,12 +101,13 @@ class Replay:
             counts = self.series["verdict"].value_counts()
             helps, hurts = (counts.get(outcome, 0) for outcome in ("helps", "hurts"))
             found.append(
-                f"Taken one by one, a swarm helps in {helps:,} of the {len(self.series):,} series, and hurts in {hurts:,}."
+                f"Taken one by one, a swarm helps in {helps:,} of the {len(self.series):,} series, "
+                f"and hurts in {hurts:,}."
             )
         if self.coverage is not None:
-            level = f"{100 * float(self.forecaster.predictor.level):g}%"
             found.append(
-                f"The {level} intervals around auto covered {self.coverage:.1%} of the scored targets."
+                f"The {100 * self.level:g}% intervals around auto covered {self.coverage:.1%} of "
+                "the scored targets."
             )
         return [*found, advice]
 
@@ -155,5 +156,5 @@ class Replay:
             ["row", "time", "series", "auto", "auto_low", "auto_high", self.verdict.use]
         )
         table = self.upcoming[[name for name in names if name in self.upcoming]]
-        numbers = table.select_dtypes(float).map("{:.7g}".format).replace("nan", "lacks a feature")
+        numbers = table.select_dtypes(float).map("{:.7g}".format).replace("nan", "missing")
         return table.assign(**dict(numbers)).astype(str)

@@ -56,8 +56,12 @@ class Scores:
             row: dict[str, Any] = {"predictor": name, "role": role, "rows": given.sum()}
             if given.any() and not np.isnan(own[given]).any():
                 counted = self._summed(given) > 0
-                paired = (self._summed(np.where(given, each, 0))[counted] for each in (own, best))
-                row |= dict(zip(("gain", "gain_low", "gain_high"), effect(*paired), strict=True))
+                mine, theirs = (
+                    self._summed(np.where(given, each, 0))[counted] for each in (own, best)
+                )
+                row |= dict(
+                    zip(("gain", "gain_low", "gain_high"), effect(mine, theirs), strict=True)
+                )
                 with np.errstate(all="ignore"):
                     row |= {
                         "loss": own[given].mean(),

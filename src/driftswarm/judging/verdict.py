@@ -104,7 +104,7 @@ def judge(
         "There are too few rows, at distinct times, for an interval.": math.isnan(found.low),
         "That is under 1%, too little to count.": outcome != CANNOT_TELL
         and abs(found.value) < _NEGLIGIBLE,
-        "But series start or end along the way, which may explain that. Give each its own model, with series.": (
+        "But series start or end along the way, which may explain that. Set series.": (
             outcome == HELPS and seams
         ),
         "But the values that are far from the others may explain that.": outcome == HELPS and wild,

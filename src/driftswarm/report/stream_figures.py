@@ -118,7 +118,7 @@ def coefficients(replay: Replay, ax: Axes | None = None) -> Axes:
     if replay.series is not None:
         stretch = np.arange(len(paths)) * _WINDOWS // max(len(paths), 1)
         paths = paths.groupby(
-            pd.Series(paths.index).groupby(stretch).transform("max").array
+            pd.Series(paths.index).groupby(stretch).transform("max").to_numpy()
         ).median()
     largest = np.sort(np.argsort(-paths.abs().median().to_numpy())[:_MOST_PATHS])
     _lines(ax, paths.iloc[:, largest], replay)
@@ -163,7 +163,7 @@ def intervals(replay: Replay, ax: Axes | None = None, series: Any = None) -> Axe
         name = table["series"].mode()[0] if series is None else name_of(series)
         table, title = table[table["series"] == name], literal(f"Series {name[:60]}")
     table, ax = table.tail(_SHOWN_ROWS), axes_for(ax)
-    band = {
+    band: dict[str, Any] = {
         "color": COLOURS[1],
         "alpha": 0.2,
         "linewidth": 0,
@@ -212,7 +212,7 @@ def coverage(replay: Replay, ax: Axes | None = None) -> Axes:
     shares = covered.reset_index().groupby(np.arange(len(covered)) * count // len(covered)).mean()
     ax.plot(so_far, color=COLOURS[1], linewidth=1.3, label="so far")
     ax.plot(*shares.to_numpy().T, ".-", color=COLOURS[0], linewidth=0.8, label="in each stretch")
-    level = float(replay.forecaster.predictor.level)
+    level = replay.level
     ax.axhline(level, color="grey", linestyle="--", linewidth=1, label=f"the aim, {_level(replay)}")
     ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     ends = min(level, shares[0].min()) - 0.1, min(max(level, shares[0].max()) + 0.1, 1.005)
@@ -223,7 +223,7 @@ def coverage(replay: Replay, ax: Axes | None = None) -> Axes:
 
 
 def _level(replay: Replay) -> str:
-    return f"{100 * float(replay.forecaster.predictor.level):g}%"
+    return f"{100 * replay.level:g}%"
 
 
 def _numbered(replay: Replay) -> pd.DataFrame:

@@ -142,7 +142,7 @@ def _notes(times: Places, series: int, by: list[str], is_separate: bool) -> list
         f"The {len(times):,} rows have {times[-1] + 1:,} distinct times. Rows that share a time "
         "are all predicted before any is learned from."
     )
-    pooled = f"There are {series:,} series, {whose}. One model serves them all; for one each, set series."
+    pooled = f"There are {series:,} series, {whose}. They share a model, unless you set series."
     return [shared] * bool(times[-1] + 1 < len(times)) + [pooled] * (series > 1)
 
 

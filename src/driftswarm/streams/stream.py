@@ -76,7 +76,7 @@ def read_stream(data: Any, choices: Choices) -> Stream:
             target.name, read[target] if words is None else words, classes
         )
         _check_chances({column.name: read[column] for column in table.forecasts})
-    wild = [found for c, own in read.items() if (found := screening.wild_value(c.name, own))]
+    wild = [note for c, own in read.items() if (note := screening.wild_value(c.name, own))]
     notes += _notes_on_cells(read, categories, wild)
     values = np.column_stack([read.pop(column) for column in (target, *table.forecasts, *features)])
     if not order.columns:
@@ -131,8 +131,8 @@ def _classes(values: Floats | Names, name: str, wanted: bool | None) -> tuple[An
     if values.dtype == object:
         if len(found := sorted(set(values) - {""})) != 2:
             raise StudyError(
-                f"Column {name!r} holds {len(found)} kinds of text, such as {str(found[:5])[1:-1]}. "
-                "A target is a number, or one of two classes. Declare any code with missing."
+                f"Column {name!r} holds {len(found)} kinds of text, such as {str(found[:5])[1:-1]}"
+                ". A target is a number, or one of two classes. Declare any code with missing."
             )
         return found[0], found[1]
     classes = None if wanted is False else labels.two_classes(np.asarray(values, float))

@@ -114,7 +114,7 @@ def _forecasts(given: Any, rows: int | None) -> dict[Any, Any]:
         return dict(given.items())
     if given is None or isinstance(given, str) or not isinstance(given, Iterable):
         return {} if given is None else {given: None}
-    whole = given if hasattr(given, "shape") else list(given)
+    whole: Any = given if hasattr(given, "shape") else list(given)
     if not len(whole):
         return {}
     if np.ndim(whole) == 2:

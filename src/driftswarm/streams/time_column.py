@@ -287,7 +287,7 @@ def _nested(names: list[str], outer: Time, inner: Floats) -> Time:
     kinds, second = np.unique(inner, return_inverse=True)
     first = outer.values / (dates.DAY if outer.is_date else 1)
     if (first % 1).any() or np.abs(first).max() > 2**32:
-        first = np.unique(first, return_inverse=True)[1]
+        first = np.unique(first, return_inverse=True)[1].astype(float)
     return Time(names, np.where(np.isnan(inner), np.nan, first * len(kinds) + second), False)
 
 

@@ -75,7 +75,9 @@ class Advice:
         misses, error = said["advice"] - y, y - said["forecast"]
         own = misses[: len(misses) // 2]
         is_whole = jnp.isfinite(error) & jnp.isfinite(said["cues"]).all()
-        moments = state.moments.including(*map(jnp.nan_to_num, (said["cues"], error)), False)
+        moments = state.moments.including(
+            jnp.nan_to_num(said["cues"]), jnp.nan_to_num(error), False
+        )
         gain = jnp.maximum(_GAIN, 2 / (units.rows + 1))
         return Record(
             _SLEEPING.update(state.plain, own, jnp.square),

@@ -76,7 +76,7 @@ class Last:
     def says(self, state: Repeats, heard: Said, units: Units) -> Said:
         last, chance = heard["last"], jnp.maximum((state.same + 1) / (state.rows + 2), _EVEN_ODDS)
         last = last * chance + (1 - last) * (1 - chance) if self.has_labels else last
-        return {"repeat": jnp.where(units.rows > 0, last, jnp.nan)}
+        return {"repeat": last}
 
     def taught(self, state: Repeats, said: Said, y: jax.Array, units: Units) -> Repeats:
         same = jnp.nan_to_num(1 - jnp.abs(y - said["last"]).clip(max=1))

@@ -61,13 +61,20 @@ class Extremes(NamedTuple):
         ridge = 4 * float_limits().eps ** 0.5 * jnp.eye(len(x))
         cross = covariance[:-1, -1] * gains
         inverse, slopes, _ = inverted(covariance[:-1, :-1] * jnp.outer(gains, gains) + ridge, cross)
-        noise = jnp.maximum(covariance[-1, -1] - jnp.sum(slopes * cross), 0) * rows / (rows - len(x) - 1)
+        noise = (
+            jnp.maximum(covariance[-1, -1] - jnp.sum(slopes * cross), 0)
+            * rows
+            / (rows - len(x) - 1)
+        )
         explained = safe_divide(slopes**2, jnp.diag(inverse))
         reach, apart = jnp.maximum(high - means[:-1], means[:-1] - low), x - means[:-1]
         trusted = jnp.abs(apart) * noise <= reach * (noise + _TRUST * explained)
         followed = jnp.where(trusted, apart, x.clip(low, high) - means[:-1]) * gains
         move = jnp.sum(followed * slopes)
-        is_precise = noise / rows * jnp.sum(inverse * jnp.outer(followed, followed)) < (_PRECISION * move) ** 2
+        is_precise = (
+            noise / rows * jnp.sum(inverse * jnp.outer(followed, followed))
+            < (_PRECISION * move) ** 2
+        )
         return means[-1] + is_precise * move, _MARGIN * jnp.abs(move)
 
 

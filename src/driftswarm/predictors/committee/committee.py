@@ -48,7 +48,7 @@ class Committee(Predictor):
 
     An input `x` holds the features, then a code for each categorical column, and then the present
     forecasts. A code is a whole number from 0 to 1,023, and a missing forecast is NaN. A row that
-    lacks a feature is predicted as NaN, as is any before a target has been learned. A row that
+    lacks a feature is predicted as NaN, as is any before the first target. A row that
     lacks a feature or its target teaches nothing.
 
     Attributes:
@@ -148,6 +148,11 @@ class Committee(Predictor):
         return x
 
 
+def features_of(committee: Committee, columns: int) -> int:
+    """How many of an input's `columns` are plain numbers."""
+    return columns - committee.categories - committee.forecasts
+
+
 def brief_of(committee: Committee, key: jax.Array | None, columns: int) -> Brief:
     """What its members are told, if an input has so many `columns`."""
     inputs = committee._inputs(columns)
@@ -157,7 +162,7 @@ def brief_of(committee: Committee, key: jax.Array | None, columns: int) -> Brief
 def stages_of(committee: Committee, columns: int) -> tuple[Stage, ...]:
     """The filters, which cost as much as all the rest; least squares; yours; and the others."""
     labels, guests, lags = committee.classes, tuple(sorted(committee.predictors)), committee.lags
-    features = columns - committee.categories - committee.forecasts
+    features = features_of(committee, columns)
     fits = LeastSquares(labels, (features - (lags or 0), features + (lags is None)))
     advised = ("forecast", "corrected") if committee.forecasts else ()
     plain = ("base", "repeat", "forgetting", "kalman", *advised)
@@ -180,21 +185,24 @@ def stages_of(committee: Committee, columns: int) -> tuple[Stage, ...]:
     )
 
 
-def shown(committee: Committee, said: Mapping[str, Any]) -> dict[str, Any]:
+def shown(committee: Committee, said: Mapping[str, Any], arrays: Any = jnp) -> dict[str, Any]:
     """What users see of all that was `said` of one row, or of many with the rows last."""
-    low, high = said["ends"]
-    guests = {name: said[view_of(name)] for name in committee.predictors}
-    found = {"base": said["base"], "last": said["repeat"]}
+    (low, high), found = said["ends"], {"base": said["base"], "last": said["repeat"]}
     found |= {name: said[name] for name in ("forgetting", "kalman", "forecast") if name in said}
-    if committee.forecasts == 1:  # as it was given, with no bounds
-        found["forecast"] = said["forecasts"][0] + 0 * low
-    found |= {name: view.clip(low, high) + 0 * view for name, view in guests.items()}
-    return found | {name: said[name] for name in (*SWARMS, "auto", *INTERVAL) if name in said}
+    for name in committee.predictors:
+        view = said[view_of(name)]
+        found[name] = arrays.where(arrays.isfinite(view), view.clip(low, high), arrays.nan)
+    found |= {name: said[name] for name in (*SWARMS, "auto")}
+    # Until a row has been learned from, the latest target is all that there is to go by.
+    found = {name: arrays.where(arrays.isnan(low), said["repeat"], found[name]) for name in found}
+    if committee.forecasts:  # a single one as it was given, with no bounds
+        found["forecast"] = said["forecasts"][0] if committee.forecasts == 1 else said["forecast"]
+    return found | {name: said[name] for name in INTERVAL if name in said}
 
 
 @compiled_if_eager
 def _said(committee: Committee, state: CommitteeState, x: jax.Array) -> Said:
-    features = len(x) - committee.categories - committee.forecasts
+    features = features_of(committee, len(x))
     parts = jnp.split(x, [features, features + committee.categories])
     said = dict(zip(("x", "categories", "forecasts"), parts, strict=True))
     said |= {"last": state.last, "wait": state.wait}

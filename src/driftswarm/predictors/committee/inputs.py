@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from driftswarm.core.tracing import chosen
 from driftswarm.predictors.committee.member import Brief, Said, Units
 
 MOST_CATEGORIES = 1024
-MEMORIES = np.array([0.99, 0.8])
+MEMORIES = (0.99, 0.8)
 """Each category has a lasting effect and a recent one, which discount its rows by these factors."""
 _PRIOR_ROWS, _LEAST_CURVATURE = 0.25, 0.05
 
@@ -70,7 +69,7 @@ class Inputs:
         left = left if self.has_labels else left.clip(lowest - highest, highest - lowest)
         own = state.sums.at[places].get(mode="fill", fill_value=0)
         terms = weight * jnp.stack([left, jnp.ones_like(left)], 1)[:, None]
-        own = chosen(jnp.isfinite(guess), MEMORIES[None, :, None] * own + terms, own)
+        own = chosen(jnp.isfinite(guess), jnp.array(MEMORIES)[None, :, None] * own + terms, own)
         usual = state.usual + (effects - state.usual) * jnp.maximum(1 / units.rows, 1 - MEMORIES[0])
         return Effects(state.sums.at[places].set(own, mode="drop"), usual, lowest, highest)
 

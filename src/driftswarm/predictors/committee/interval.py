@@ -19,7 +19,7 @@ from driftswarm.core.tracing import chosen, safe_sqrt
 from driftswarm.predictors.committee.blending import MIXER, mixed, weighed
 from driftswarm.predictors.committee.member import Brief, Said, Units
 
-_GAINS = np.array([0, 0.01, 0.05, 0.2, 0.5])
+_GAINS = (0.0, 0.01, 0.05, 0.2, 0.5)
 _MEAN_SIZE = (2 / np.pi) ** 0.5  # of a standard normal error
 _LEAST_STEP, _FIRST_STEP = 0.05, 1.0
 _PATIENCE = 20  # feedback that comes later than so many rows would make the ends swing
@@ -69,7 +69,7 @@ class Interval:
         step = (_LEAST_STEP + _FIRST_STEP / jnp.sqrt(rows)) / slowing
         # An interval of no width says nothing about how wide it should be.
         step = jnp.where(said["auto_high"] > said["auto_low"], step, 0)
-        gains = jnp.maximum(_GAINS / slowing, 2 / (rows + 1))
+        gains = jnp.maximum(jnp.array(_GAINS) / slowing, 2 / (rows + 1))
         wander = jnp.square(y - said["last"]) / wait
         later = Calibration(
             state.tail,

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from driftswarm.backend.hints import batch_max
 from driftswarm.core.doubled import Compensated
@@ -12,8 +11,8 @@ from driftswarm.core.tracing import chosen, only_if
 from driftswarm.predictors.least_squares.normal_equations import ridge_fit
 from driftswarm.predictors.scaling import Scaling
 
-DISCOUNTS = np.array([1.0, *(1 - 0.5 ** np.arange(12, 0, -1))])
-_IS_FIRST = DISCOUNTS == 1
+# No NumPy array, since JAX would keep its float32 copy of one and use that in float64 too.
+DISCOUNTS = (1.0, *(1 - 0.5**power for power in range(12, 0, -1)))
 _LONGEST_RIDGE, _RIDGE = 1e-6, 0.3
 _LEAST_CURVATURE, _PRIOR_LABELS = 0.01, 0.5
 _SOLVED_EACH_ROW, _FEATURES_PER_PAUSE = 72, 32
@@ -46,11 +45,8 @@ class Moments(NamedTuple):
 
     def including(self, x: jax.Array, y: jax.Array, has_labels: bool) -> "Moments":
         """After one more row. A label is fitted as in one step of reweighted least squares."""
-        kept, weight, y = (
-            DISCOUNTS * self.weight,
-            jnp.ones_like(self.weight),
-            jnp.full_like(self.weight, y),
-        )
+        discounts, weight = jnp.array(DISCOUNTS), jnp.ones_like(self.weight)
+        kept, y = discounts * self.weight, y * weight
         if has_labels:
             chance = jax.nn.sigmoid(odds := self.outputs(x))
             weight = jnp.maximum(chance * (1 - chance), _LEAST_CURVATURE)
@@ -58,7 +54,7 @@ class Moments(NamedTuple):
         apart = jnp.column_stack([jnp.broadcast_to(x, self.slopes.shape), y]) - self.mean
         share = weight / (kept + weight)
         outer = apart[:, :, None] * (apart * (kept * share)[:, None])[:, None]
-        products = DISCOUNTS[:, None, None] * self.products + outer
+        products = discounts[:, None, None] * self.products + outer
         scaling = self.scaling.including(x)
         ridge, gains = _RIDGE if has_labels else _LONGEST_RIDGE, scaling.gains
 
@@ -69,7 +65,10 @@ class Moments(NamedTuple):
             return centre + gains * ridge_fit(Compensated.of(scaled.ravel()), ridge)
 
         def refitted(before: jax.Array) -> jax.Array:
-            ridges, centres = jnp.where(_IS_FIRST, ridge, _RIDGE), ~_IS_FIRST[:, None] * before[:1]
+            ridges, centres = (
+                jnp.where(discounts < 1, _RIDGE, ridge),
+                (discounts < 1)[:, None] * before[:1],
+            )
             return jax.vmap(solved)(products, ridges, centres)
 
         if len(x) <= _SOLVED_EACH_ROW:
