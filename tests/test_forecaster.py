@@ -146,6 +146,7 @@ def test_bad_rows_are_refused_with_their_cause():
         (row.assign(a=np.inf), "column 'a' holds 'inf'"),
         (row.assign(y=1e99), "past the limit"),
         (row.assign(date="soon"), "Row 1 has no time that can be read"),
+        (row.assign(date="09/10/2021"), "cannot be read for sure .* like '2021-08-21"),
         (data[597:], "Row 1 of the new rows is at 2021-08-20, but later targets"),
         (data[598:], "has been given before with its target"),
     ]:

@@ -123,7 +123,7 @@ def test_each_series_gets_the_predictions_that_it_would_get_alone(tmp_path):
     assert pd.read_csv(tmp_path / "series.csv").iloc[0].tolist()[:3] == ["'=D", 0, "cannot tell"]
     line = ds.plot.intervals(found, Figure().add_subplot(), "B").lines[0]
     np.testing.assert_array_equal(
-        line.get_ydata(), found.predictions.query("series == 'B'")["auto"]
+        line.get_ydata(), found.predictions.query("series == 'B'")["auto"][-80:]
     )
 
 
@@ -131,6 +131,8 @@ def test_too_many_series_and_a_row_with_none_are_refused(monkeypatch):
     data = stores()
     with pytest.raises(ds.StudyError, match="Row 8 names no series in 'store'"):
         ds.replay(data.assign(store=data["store"].mask(data.index == 7)), "y", series="store")
+    with pytest.raises(ds.StudyError, match="'A' and 'a' differ only in letter case"):
+        ds.replay(data.assign(store=data["store"].mask(data.index == 7, "a")), "y", series="store")
     monkeypatch.setattr(playing, "MOST_BYTES", 1)
     with pytest.raises(ds.StudyError, match="3 series are past the limit of 1"):
         ds.replay(data, "y", series="store")

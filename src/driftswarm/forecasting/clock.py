@@ -53,29 +53,25 @@ class Clock:
 
     def read(self, columns: Sequence[Cells]) -> Floats:
         """The time of each row."""
-        if len(columns[0]) <= _FEW_ROWS and self._forms:
+        if (count := len(columns[0])) <= _FEW_ROWS and self._forms:
             with contextlib.suppress(ValueError):
                 return sum(map(_by_form, map(_texts, columns), self._forms), np.zeros(1))
         cells = {
             name: pd.Series([*_texts(own), *examples], dtype="str")
             for name, own, examples in zip(self.columns, columns, self.examples, strict=True)
         }
-        errors = []
+        readings = []
         for day_first in (bool(self.day_first), not self.day_first):
-            try:
+            with contextlib.suppress(StudyError):
                 values = named_time(cells, day_first).values
-            except StudyError as error:
-                errors.append(error)
-                continue
-            if values[-len(self.values) :].tolist() == self.values:
-                return values[: -len(self.values)]
-        raise (
-            errors[0]
-            if errors
-            else StudyError(
-                f"The new rows' {' and '.join(self.columns)} cannot be read as the history's were. "
-                f"Write them like {' and '.join(repr(each[-1]) for each in self.examples)}."
-            )
+                readings += [values[:count]] * (values[count:].tolist() == self.values)
+        if readings and (self.day_first is not None or (readings[0] == readings[-1]).all()):
+            return readings[0]
+        if not readings:  # it names any cell that is no time at all
+            named_time({name: own[:count] for name, own in cells.items()}, bool(self.day_first))
+        raise StudyError(
+            f"The new rows' {' and '.join(self.columns)} cannot be read for sure as the history's "
+            f"were. Write them like {' and '.join(repr(each[-1]) for each in self.examples)}."
         )
 
     def text(self, value: float) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -35,11 +35,13 @@ class Fields(NamedTuple):
     """The layout of a record, which is a row and all that is said of it, as one vector."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    width: int
 
-    @property
-    def width(self) -> int:
-        """The length of a record."""
-        return sum(math.prod(shape) for _, shape in self.shapes)
+    def then(self, shapes: Mapping[str, tuple[int, ...]]) -> "Fields":
+        """With further fields."""
+        return Fields(
+            (*self.shapes, *shapes.items()), self.width + sum(map(math.prod, shapes.values()))
+        )
 
     def of(self, records: Any) -> dict[str, Any]:
         """Each field of one record, or of many that lie along the last axis."""
@@ -94,7 +96,9 @@ class Engine:
     def __init__(self, committee: Committee, columns: int) -> None:
         widths = {"categories": committee.categories, "forecasts": committee.forecasts}
         widths = {"x": columns - sum(widths.values()), **widths}
-        self.fields = Fields((*((n, (w,)) for n, w in widths.items()), ("last", ()), ("wait", ())))
+        self.fields = Fields((), 0).then(
+            {n: (w,) for n, w in widths.items()} | {"last": (), "wait": ()}
+        )
         self.heard = self.fields
         """The layout of a row alone. `fields` goes on to all that is said of it."""
         brief = brief_of(committee, None, columns)._replace(level=float(committee.level))
@@ -207,7 +211,7 @@ def _program(stage: Stage, heard: Fields, brief: Brief) -> _Program:
     ):
         first = jax.jit(start, compiler_options=_QUICKLY)()
         added = jax.eval_shape(stage.says, first, heard.of(np.zeros(heard.width)))
-        said = Fields((*heard.shapes, *((name, each.shape) for name, each in added.items())))
+        said = heard.then({name: each.shape for name, each in added.items()})
         rounds = np.zeros((CHUNK, 2), np.int32), np.zeros(CHUNK), np.int32(0)
         buffer = jax.ShapeDtypeStruct((2 * CHUNK, said.width), float)
         lowered = jax.jit(advance, compiler_options=cpu_options()).lower(first, buffer, *rounds)

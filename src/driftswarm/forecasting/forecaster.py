@@ -128,14 +128,14 @@ class Forecaster:
             return memory.table(rows, dict.fromkeys(memory.engine.shown, np.zeros(0))), self
         rows = rows.take(order := np.argsort(rows.clock, kind="stable"))
         groups, first = groups_of(rows, schema), Track.first(memory.engine, rows)
-        numbers, kept = np.zeros(len(order), np.intp), {}
+        numbers, kept, tracks = np.zeros(len(order), np.intp), {}, dict(memory.tracks)
         for name, own in groups.items():
-            track = memory.tracks.get(name, first)
+            track = tracks.get(name, first)
             repeated = arrivals(track, rows.take(own), order[own], schema)
             numbers[order[own]] = np.append(track.open.number, 0)[repeated]
-            is_kept = np.ones(len(track.open.y) + 1, bool)
-            is_kept[repeated] = False
-            kept[name] = track.open.take(is_kept[:-1])
+            if (repeated < 0).all():
+                track = tracks[name] = track.ready_for(rows.take(own), setting_of(memory))
+            kept[name] = track.open.take(~np.isin(track.open.number, numbers[order[own]]))
         is_new = numbers == 0
         numbers[is_new] = self.rows + 1 + np.arange(is_new.sum())
         rows = rows._replace(number=numbers[order])
@@ -144,6 +144,7 @@ class Forecaster:
             joined = kept[name].then(rows.take(own))
             return joined.take(np.lexsort([joined.number, joined.clock]))
 
+        memory = dataclasses.replace(memory, tracks=tracks)
         later, played = play(memory, {name: with_open(name, own) for name, own in groups.items()})
         later = dataclasses.replace(later, rows=self.rows + int(is_new.sum()))
         return later.table(rows, played.of(rows.number).columns, index[order]), Forecaster(later)

@@ -14,6 +14,7 @@ from driftswarm.forecasting.memory import Memory
 from driftswarm.forecasting.rows import Played, Rows, each_series
 from driftswarm.forecasting.schema import Schema
 from driftswarm.forecasting.track import NEVER, Setting, Track
+from driftswarm.streams.labels import check_distinct
 
 MOST_BYTES = 4e9
 
@@ -43,9 +44,9 @@ def play(
     done: Callable[[int, int], None] = lambda rows, total: None,
 ) -> tuple[Memory, Played]:
     """Play each track's rows in place of its open ones, with a path for one in `every`."""
-    _check_size(
-        memory.engine, len(memory.tracks) + sum(name not in memory.tracks for name in groups)
-    )
+    if new := [name for name in groups if name not in memory.tracks]:
+        check_distinct([*memory.tracks, *new])
+        _check_size(memory.engine, len(memory.tracks) + len(new))
     total, counts, stop = sum(len(rows.y) for rows in groups.values()), [0], threading.Event()
 
     def count(rows: int) -> None:

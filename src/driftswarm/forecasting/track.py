@@ -24,7 +24,7 @@ from driftswarm.streams.calendar import Calendar
 
 MOST_OPEN_TIMES, NEVER = 1000, 2**62
 _BATCH_CELLS = 2**22
-_SPARE_GAPS = 10
+_SPARE_GAPS, _FEW_ROWS = 10, 32
 
 
 class Setting(NamedTuple):
@@ -74,6 +74,8 @@ class Track(NamedTuple):
     """The targets of all its series together, if it has several."""
     pasts: Mapping[str, Past]
     open: Rows
+    ahead: "Track | None" = None
+    """What it would be were the open rows settled as they stand, if that is at hand."""
 
     @staticmethod
     def first(engine: Engine, like: Rows) -> "Track":
@@ -92,8 +94,15 @@ class Track(NamedTuple):
             track, part = track._played(rows.take(slice(start, end)), setting, setting.delay)
             parts.append(part)
         still_open = rows.take(np.arange(cut, len(times)))
-        parts.append(track._played(still_open, setting, setting.delay + 1)[1])
-        return track._replace(open=still_open), Played.joined(parts)
+        ahead, part = track._played(still_open, setting, setting.delay)
+        # It doubles the memory, so it is kept only where rows come a few at a time.
+        kept = ahead._replace(open=rows.take([]), ahead=None) if len(times) <= _FEW_ROWS else None
+        return track._replace(open=still_open, ahead=kept), Played.joined([*parts, part])
+
+    def ready_for(self, rows: Rows, setting: Setting) -> "Track":
+        """With its open rows settled at no cost, if these further `rows` would settle them."""
+        is_later = not setting.is_timed or rows.clock[0] > self.open.clock.max(initial=-np.inf)
+        return self.ahead if self.ahead and is_later and not np.isnan(rows.y).all() else self
 
     def taught_everything(self, setting: Setting) -> "Track":
         """Once it has learned from every target that it was given, however recent."""

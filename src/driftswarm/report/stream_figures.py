@@ -14,7 +14,7 @@ from driftswarm.report.style import COLOURS, axes_for, colours_for, literal, tid
 from driftswarm.streams.labels import name_of
 
 _POINTS, _WINDOWS, _MOST_PATHS = 1000, 40, 8
-_SHOWN_ROWS, _ROWS_PER_SHARE = 150, 100
+_SHOWN_ROWS, _ROWS_PER_SHARE = 80, 100
 
 
 def loss(replay: Replay, ax: Axes | None = None) -> Axes:
@@ -131,7 +131,7 @@ def coefficients(replay: Replay, ax: Axes | None = None) -> Axes:
 
 
 def intervals(replay: Replay, ax: Axes | None = None, series: Any = None) -> Axes:
-    """Draw the last 150 targets of a replay, with `auto` and its interval.
+    """Draw the last 80 targets of a replay, with `auto` and its interval.
 
     Rows that have no target yet are included, and targets outside their interval are marked.
 
@@ -154,7 +154,7 @@ def intervals(replay: Replay, ax: Axes | None = None, series: Any = None) -> Axe
         >>> found = ds.replay({"x": x, "y": x + 0.1 * noise}, target="y")
         >>> ax = ds.plot.intervals(found, ax=Figure().add_subplot())
         >>> ax.lines[0].get_xdata()[[0, -1]].tolist()
-        [51, 200]
+        [121, 200]
     """
     table, title, names = _with_intervals(replay), "", replay.forecaster.series
     if series is not None and name_of(series) not in names:
@@ -163,14 +163,10 @@ def intervals(replay: Replay, ax: Axes | None = None, series: Any = None) -> Axe
         name = table["series"].mode()[0] if series is None else name_of(series)
         table, title = table[table["series"] == name], literal(f"Series {name[:60]}")
     table, ax = table.tail(_SHOWN_ROWS), axes_for(ax)
-    band: dict[str, Any] = {
-        "color": COLOURS[1],
-        "alpha": 0.2,
-        "linewidth": 0,
-        "label": f"{_level(replay)} interval",
-    }
-    ax.fill_between(table.index, table["auto_low"], table["auto_high"], **band)
-    ax.plot(table.index, table["auto"], color=COLOURS[1], linewidth=1.3, label="auto")
+    bars: dict[str, Any] = {"color": COLOURS[1], "alpha": 0.3, "linewidth": 3.5}
+    ends = table["auto_low"], table["auto_high"]
+    ax.vlines(table.index, *ends, label=f"{_level(replay)} interval", **bars)
+    ax.plot(table["auto"], "_", color=COLOURS[1], markersize=3.5, label="auto")
     missed = (table["target"] < table["auto_low"]) | (table["target"] > table["auto_high"])
     ax.plot(table["target"][~missed], ".", color="black", markersize=3, label="target")
     ax.plot(table["target"][missed], "x", color=COLOURS[0], markersize=4, label="outside it")
@@ -217,7 +213,7 @@ def coverage(replay: Replay, ax: Axes | None = None) -> Axes:
     ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     ends = min(level, shares[0].min()) - 0.1, min(max(level, shares[0].max()) + 0.1, 1.005)
     ax.set(xlabel=_row_label(replay), ylabel="Targets within their interval", ylim=ends)
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
     tidy(ax)
     return ax
 

@@ -1,7 +1,8 @@
 """Cells that name something: a series, a category or a class."""
 
 import re
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Collection, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,13 +20,18 @@ Names: TypeAlias = NDArray[np.object_]
 
 def name_of(cell: Any) -> str:
     """A cell as text. It is the same whether a whole number was read as 7, 7.0 or "7"."""
-    return "" if pd.isna(cell) else re.sub(r"^(-?\d+)[.,]0$", r"\1", " ".join(str(cell).split()))
+    text = "" if pd.isna(cell) else " ".join(unicodedata.normalize("NFKC", str(cell)).split())
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
+
+
+def _folded(name: str) -> str:
+    return name.casefold().removesuffix(".")
 
 
 def names_of(cells: Cells, any_case: bool = False) -> Names:
     """Each cell's name, which is in lower case if `any_case` is to count as the same."""
     codes, distinct = pd.factorize(cells.to_numpy() if len(cells) == 1 else cells)
-    names = [name_of(cell).casefold() if any_case else name_of(cell) for cell in distinct]
+    names = [_folded(name_of(cell)) if any_case else name_of(cell) for cell in distinct]
     return np.array([*names, ""], object)[codes]
 
 
@@ -43,6 +49,17 @@ def check_named(series: Names, columns: Collection[str]) -> None:
         raise StudyError(
             f"Row {row + 1} names no series in {' and '.join(map(repr, columns))}. Fill it in."
         )
+
+
+def check_distinct(series: Iterable[str]) -> None:
+    """Refuse two of these names that may or may not be those of one series."""
+    seen: dict[str, str] = {}
+    for name in series:
+        if (other := seen.setdefault(_folded(name), name)) != name:
+            raise StudyError(
+                f"The series {other!r} and {name!r} differ only in letter case or a full stop. "
+                "Spell them alike if they are one series, or else rename one."
+            )
 
 
 def two_classes(values: Floats) -> tuple[float, float] | None:
