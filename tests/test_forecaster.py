@@ -110,6 +110,20 @@ def test_one_row_may_be_given_in_any_usual_form_and_the_forecaster_never_changes
     x, y = data[FEATURES].to_numpy(), data["y"].to_numpy()
     plain = ds.replay(x[:598], y[:598]).forecaster.advance(x[598], y[598])[1]
     assert plain.advance(x[599:])[0]["auto"].item() == expected
+    with pytest.raises(ds.StudyError, match="does not fit rows of 4 column"):
+        plain.advance(np.c_[y, x])
+
+
+def test_a_waiting_row_is_known_in_float32_after_another_was_given_up_or_by_its_time_alone():
+    data = still()
+    asked = ds.replay(data[:598], "y").forecaster.advance(data[598:][FEATURES].astype(np.float32))[
+        1
+    ]
+    assert asked.advance(data[599:])[0]["row"].tolist() == [600]
+    data["date"] = pd.date_range("2020", periods=600)
+    asked = ds.replay(data[:598], "y").forecaster.advance(data[598:599].drop(columns="y"))[1]
+    told = asked.advance(data[598:599].assign(**dict.fromkeys(FEATURES)))[1]
+    assert_same(told.advance(data[599:])[0], ds.replay(data, "y").predictions)
 
 
 @pytest.mark.parametrize(
@@ -141,14 +155,15 @@ def test_bad_rows_are_refused_with_their_cause():
     data = still().assign(date=pd.date_range("2020", periods=600))
     forecaster, row = ds.replay(data[:599], "y").forecaster, data[599:]
     for rows, message in [
-        (row.drop(columns="b"), "'b' is not a column"),
+        (row.drop(columns="b"), "no column 'b'"),
         (row.assign(a="lots"), "Row 1 of column 'a' holds 'lots'"),
         (row.assign(a=np.inf), "column 'a' holds 'inf'"),
         (row.assign(y=1e99), "past the limit"),
         (row.assign(date="soon"), "Row 1 has no time that can be read"),
         (row.assign(date="09/10/2021"), "cannot be read for sure .* like '2021-08-21"),
         (data[597:], "Row 1 of the new rows is at 2021-08-20, but later targets"),
-        (data[598:], "has been given before with its target"),
+        (data[598:].assign(a=0), "has been given before with its target"),
+        (np.zeros(4), "had names"),
     ]:
         with pytest.raises(ds.StudyError, match=message):
             forecaster.advance(rows)
@@ -220,6 +235,11 @@ def test_a_class_of_your_own_is_supplied_when_loading(tmp_path):
     pd.testing.assert_frame_equal(*(each.advance(still(1))[0] for each in (forecaster, loaded)))
 
 
+@pytest.mark.exhaustive
+def test_a_committee_conforms():
+    assert "bad rows" in ds.check(ds.Committee())
+
+
 def played(committee, state, x, y):
     def step(state, row):
         return committee.update(state, *row), committee.predictions(state, row[0])
@@ -230,7 +250,7 @@ def played(committee, state, x, y):
 @pytest.mark.usefixtures("float64")
 def test_the_pure_predictor_goes_on_from_the_state_under_jit_and_vmap():
     data = by_day(stores(slopes=(1, -1, 2)))
-    data.loc[500, "y"] = data.loc[520, "a"] = np.nan
+    data.loc[[500, 520], "y"] = data.loc[520, "a"] = np.nan
     forecaster = ds.replay(data[:450], "y", series="store").forecaster
     later = [data[450:][data["store"][450:] == name] for name in forecaster.series]
     x, y = (np.stack([each[names] for each in later]) for names in (forecaster.columns, "y"))

@@ -71,7 +71,7 @@ def test_a_grown_file_gives_what_a_fresh_replay_gives(data, options, arrange, tm
     [
         (
             lambda data: data.assign(y=data["y"].mask(data.index.isin([9, 499]), 0)),
-            "rows 10, 500 now differ",
+            "rows 10, 500 now differ, in y",
         ),
         (lambda data: data.assign(a=data["a"].mask(data.index == 41, 0)), "row 42 now differs"),
         (lambda data: data.assign(y=data["y"].mask(data.index == 41)), "row 42 now differs"),
@@ -104,6 +104,13 @@ def test_a_waiting_row_may_be_revised_and_a_target_that_comes_late_is_learned(tm
     found = ds.replay(data, "y", out=tmp_path)
     assert_same(found, ds.replay(data, "y"))
     assert "Targets came late, in row 101, so all rows were played again." in found.notes
+
+
+def test_saving_with_fewer_digits_is_no_edit(tmp_path, counts):
+    for rows, digits in ((500, None), (600, "%.10g")):
+        dated()[:rows].to_csv(tmp_path / "data.csv", index=False, float_format=digits)
+        found = ds.replay(tmp_path / "data.csv", "y", out=tmp_path)
+    assert "500 rows were played before, and the other 100 now." in found.notes
 
 
 def test_a_series_that_only_had_questions_may_go(tmp_path, counts):

@@ -59,7 +59,10 @@ def test_intervals_follow_noise_that_changes(delay):
 def test_rows_further_ahead_of_a_random_walk_get_wider_intervals():
     data = still(rows=2000, noise=lambda rng, rows: rng.normal(size=rows).cumsum())
     data["y"] -= still(rows=2000, noise=lambda rng, rows: 0)["y"]
-    ahead = ds.replay(data, "y").forecaster.advance(still(1, 9).drop(columns="y"))[0]
+    forecaster = ds.replay(data.assign(t=range(2000)), "y").forecaster
+    rows = still(1, 9).drop(columns="y").assign(t=range(2000, 2009))
+    ahead = forecaster.advance(rows)[0]
+    assert forecaster.advance(rows[8:])[0]["auto_low"].item() == ahead["auto_low"][8]
     widths = (ahead["auto_high"] - ahead["auto_low"]).to_numpy()
     np.testing.assert_allclose(widths / widths[0], np.sqrt(np.arange(1, 10)), 0.2)
 
@@ -152,7 +155,7 @@ def test_two_classes_get_chances_that_follow_a_change():
     least = -stats.bernoulli.logpmf(y, chance[table.index]).mean()
     assert (summary["loss"][["forgetting", "kalman", "filter_swarm", "auto"]] < 1.13 * least).all()
     assert ("auto_low" in table, found.coverage, found.classes) == (False, None, (0, 1))
-    for spelt in (2 * data["y"] - 1, data["y"] > 0, np.where(data["y"], "Yes", "no")):
+    for spelt in (2 * data["y"] - 1, data["y"] > 0, np.where(data["y"], "Some", "none")):
         pd.testing.assert_frame_equal(
             ds.replay(data.assign(y=spelt), "y").predictions, found.predictions
         )
@@ -180,6 +183,15 @@ def test_categories_do_nearly_as_well_as_a_column_for_each(count):
     exact = [inputs[row] @ np.linalg.lstsq(inputs[:row], y[:row])[0] for row in rows[::5]]
     ours = found.predictions["auto"][rows[::5]]
     assert np.mean((ours - y[rows[::5]]) ** 2) < 1.2 * np.mean((exact - y[rows[::5]]) ** 2)
+
+
+def test_a_column_with_only_a_few_words_is_a_category_and_counts_have_no_negative_interval():
+    data = kinds(600).assign(kind="", y=np.random.default_rng(0).poisson(0.5, 600))
+    data.loc[[20, 101, 301], "kind"] = "holiday"
+    data.loc[7, "kind"] = "N/A"
+    found = ds.replay(data, "y")
+    assert found.forecaster.categories == {"kind": ["", "holiday"]}
+    assert found.predictions.query("auto >= 0")["auto_low"].min() == 0
 
 
 def test_categories_may_be_spelt_in_any_way_and_their_effects_may_jump():

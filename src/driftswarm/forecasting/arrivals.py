@@ -1,6 +1,7 @@
 """Telling new rows from open ones that come again with their targets."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from driftswarm.core.errors import StudyError
 from driftswarm.core.means import Places
@@ -16,11 +17,12 @@ def arrivals(track: Track, rows: Rows, places: Places, schema: Schema) -> Places
     """
     found, held = np.full(len(rows.y), -1), track.open
     if schema.clock is None:
-        blank = np.flatnonzero(np.isnan(held.y))[: len(rows.y)]
-        same = _are_alike(held.values[blank], rows.values[: len(blank)])
-        count = int(np.cumprod(same & (held.series[blank] == rows.series[: len(blank)])).sum())
+        blank = np.flatnonzero(np.isnan(held.y))
+        # Rows come back in their order, though the first few may have been given up.
+        blank = blank[np.cumsum(_are_alike(held.take(blank), rows.take([0]))) > 0][: len(rows.y)]
+        count = int(np.cumprod(_are_alike(held.take(blank), rows.take(slice(len(blank))))).sum())
         # With nothing to know them by, only rows that bring a target can be the same ones.
-        if rows.values.shape[1] or not np.isnan(rows.y[:count]).all():
+        if np.isfinite(rows.values[:count]).any() or np.isfinite(rows.y[:count]).any():
             found[:count] = blank[:count]
         return found
     for row in np.flatnonzero(rows.clock <= track.position.clock)[:1]:
@@ -34,20 +36,22 @@ def arrivals(track: Track, rows: Rows, places: Places, schema: Schema) -> Places
         candidates.setdefault((held.series[place], held.clock[place]), []).append(int(place))
     for row in np.flatnonzero(rows.clock <= held.clock.max(initial=-np.inf)):
         own = candidates.get((rows.series[row], rows.clock[row]), [])
-        alike = [n for n in own if _are_alike(held.values[n], rows.values[row])]
+        alike = [n for n in own if _are_alike(held.take([n]), rows.take([row]))[0]]
         # A row that waits may come back with revised features, unless its time cannot identify it.
         waiting = [n for n in alike + ([] if schema.has_repeats else own) if np.isnan(held.y[n])]
         if waiting:
             found[row] = waiting[0]
             own.remove(waiting[0])
-        elif alike and not schema.has_repeats:
+        elif own and not schema.has_repeats:
             raise StudyError(
                 f"Row {places[row] + 1} of the new rows, at {schema.clock.text(rows.clock[row])}, "
-                "has been given before with its target. Leave it out."
+                "has been given before with its target. Leave it out; or to correct it, replay all "
+                "the rows."
             )
     return found
 
 
-def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """To within the rounding of a file, and with any cell that was missing now free."""
-    return np.asarray((np.isnan(first) | (np.abs(first - second) <= 1e-12 * np.abs(first))).all(-1))
+def _are_alike(first: Rows, second: Rows) -> NDArray[np.bool_]:
+    """In all but their targets, to within the rounding of float32."""
+    same = np.isclose(first.values, second.values, 2e-7, 0, equal_nan=True).all(1)
+    return np.asarray(same & (first.series == second.series))

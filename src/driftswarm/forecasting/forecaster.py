@@ -91,7 +91,7 @@ class Forecaster:
         for track in (each.taught_everything(setting) for each in self._memory.tracks.values()):
             past = track.pooled if setting.is_pooled else next(iter(track.pasts.values()))
             last, since = (each[0] for each in past.latest(np.array([track.position.times])))
-            wait = np.nan_to_num(track.position.times - since, nan=1)
+            wait = np.nan_to_num(track.position.steps[-1] + 1 - since, nan=1)
             states.append(CommitteeState(track.states, last, wait))
         stacked: CommitteeState = jax.tree.map(stored.stacked, *states)
         return stacked if self.series else jax.tree.map(lambda leaf: leaf[0], stacked)
@@ -104,7 +104,7 @@ class Forecaster:
         The numbers are those of a replay of the whole history, and the cost does not grow with it.
 
         A row with no target is only predicted. Give it again once its target is known, before or
-        along with any later target of its series, and it is learned from. It is recognised by its
+        along with any later target for its model, and it is learned from. It is recognised by its
         time and series, or if there is no time, by its features.
 
         Args:
@@ -133,7 +133,13 @@ class Forecaster:
             track = tracks.get(name, first)
             repeated = arrivals(track, rows.take(own), order[own], schema)
             numbers[order[own]] = np.append(track.open.number, 0)[repeated]
-            if (repeated < 0).all():
+            # A cell that is left empty keeps the value that the waiting row had.
+            again = np.arange(len(order))[own][repeated >= 0]
+            given = rows.values[again]
+            rows.values[again] = np.where(
+                np.isnan(given), track.open.values[repeated[repeated >= 0]], given
+            )
+            if not len(again):
                 track = tracks[name] = track.ready_for(rows.take(own), setting_of(memory))
             kept[name] = track.open.take(~np.isin(track.open.number, numbers[order[own]]))
         is_new = numbers == 0

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from driftswarm.core.errors import StudyError
+from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.means import Floats
 from driftswarm.forecasting.rows import Rows
 from driftswarm.forecasting.schema import Schema
@@ -39,13 +39,14 @@ def read_rows(
     if schema.classes and isinstance(schema.classes[0], str):
         read = _numbers(schema, frame, {name: places[name] for name in numeric})
         words = labels.names_of(cells([schema.target])[schema.target], any_case=True)
-        y = labels.as_labels(schema.target, labels.known(words, schema.missing), schema.classes)
+        words = labels.known(words, schema.missing, schema.classes)
+        y = labels.as_labels(schema.target, words, schema.classes)
     else:
         read = _numbers(schema, frame, {name: places[name] for name in (*numeric, schema.target)})
         read, y = read[:, :-1], read[:, -1]
         y = labels.as_labels(schema.target, y, schema.classes) if schema.classes else y
     named = {n: labels.names_of(own, any_case=True) for n, own in cells(schema.categories).items()}
-    schema, codes = schema.coded(named)
+    schema, codes = schema.coded({n: labels.known(own, schema.missing) for n, own in named.items()})
     values = np.column_stack(
         [read[:, : len(schema.features)], *codes, read[:, len(schema.features) :]]
     )
@@ -68,13 +69,13 @@ def _frame(schema: Schema, data: Any, target: Any, forecast: Any) -> pd.DataFram
         data = pd.DataFrame([data])
     elif isinstance(data, list) and data and isinstance(data[0], Mapping):
         data = pd.DataFrame(data)
-    elif not isinstance(data, pd.DataFrame | Mapping) and np.ndim(data) == 1:
-        data = np.reshape(
-            data, (-1, 1) if len(schema.features) == 1 and target is not None else (1, -1)
-        )
+    elif not isinstance(data, pd.DataFrame | Mapping):
+        data = _array(data, schema.array_width)
     if isinstance(data, pd.DataFrame) and target is None and forecast is None:
         return data
-    target = None if target is None else np.atleast_1d(target) if np.isscalar(target) else target
+    target = np.atleast_1d(target) if np.isscalar(target) else target
+    if len(data) == 1 and forecast is not None and np.asarray(forecast).dtype.kind in "iuf":
+        forecast = np.reshape(forecast, (1, -1)).astype(float)
     frame, name, names = as_frame(data, target, forecast)
     if names and len(names) != len(schema.forecasts):
         raise StudyError(f"forecast has {len(names)} column(s), and not {len(schema.forecasts)}.")
@@ -84,6 +85,18 @@ def _frame(schema: Schema, data: Any, target: Any, forecast: Any) -> pd.DataFram
         else dict(zip(names, schema.forecasts, strict=False))
     )
     return frame.rename(columns=renamed | ({} if name is None else {name: schema.target}))
+
+
+def _array(data: Any, width: int) -> Any:
+    """One dimension is a row, unless a row is one number."""
+    if not width:
+        raise StudyError("The replayed columns had names, so give a DataFrame, a dict or a file.")
+    rows = np.reshape(data, (-1, 1) if width == 1 else (1, -1)) if np.ndim(data) < 2 else data
+    if np.shape(rows)[1:] != (width,):
+        raise bad_value(
+            "new_rows.shape", np.shape(data), f"does not fit rows of {width} column(s)."
+        )
+    return rows
 
 
 def _file(schema: Schema, path: Path) -> pd.DataFrame:
@@ -109,7 +122,15 @@ def _matched(schema: Schema, frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[st
         return frame, places
     frame = with_index(frame)[0]
     names = [str(name).strip() or "index" for name in frame.columns]
-    if spelling(schema.target) not in map(spelling, names):
+    given = set(map(spelling, names))
+    if lacking := [
+        n for role in roles for n in roles[role] if role != "target" and spelling(n) not in given
+    ]:
+        raise StudyError(
+            f"The new rows have no column {' or '.join(map(repr, lacking))}. Add it, with empty "
+            "cells for any values that are missing."
+        )
+    if spelling(schema.target) not in given:
         frame, names = frame.assign(**{schema.target: np.nan}), [*names, schema.target]
     return frame, {name: place_of(role, name, names) for role in roles for name in roles[role]}
 

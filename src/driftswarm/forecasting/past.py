@@ -15,6 +15,7 @@ class Past(NamedTuple):
     """The known targets, one for each time. Where several rows share a time, it is their mean."""
 
     times: Places = _NONE
+    steps: Places = _NONE
     targets: Floats = np.zeros(0)
     slots: Places = _NONE
     """With lags, each target's step, in strides from the `origin`."""
@@ -33,12 +34,14 @@ class Past(NamedTuple):
             return self
         times, starts = times[known], np.flatnonzero(np.diff(times[known], prepend=-1))
         targets = np.add.reduceat(y[known], starts) / np.diff(starts, append=len(times))
+        steps = steps[known][starts]
         later = self._replace(
-            times=np.append(self.times, times[starts]), targets=np.append(self.targets, targets)
+            times=np.append(self.times, times[starts]),
+            steps=np.append(self.steps, steps),
+            targets=np.append(self.targets, targets),
         )
         if not lags:
             return later
-        steps = steps[known][starts]
         if not len(self.times):
             is_plain = len(steps) < _FEWEST_FOR_A_STRIDE
             later = later._replace(
@@ -57,9 +60,9 @@ class Past(NamedTuple):
         )
 
     def latest(self, horizons: Places) -> tuple[Floats, Floats]:
-        """The latest target before each of these times, and its own time; NaN if there is none."""
+        """The latest target before each of these times, and its step; NaN if there is none."""
         known = np.searchsorted(self.times, horizons)
-        return np.append(np.nan, self.targets)[known], np.append(np.nan, self.times)[known]
+        return np.append(np.nan, self.targets)[known], np.append(np.nan, self.steps)[known]
 
     def lagged(
         self, horizons: Places, steps: Places, unknown: Places, lags: int
@@ -89,7 +92,7 @@ class Past(NamedTuple):
     def trimmed(self, horizon: int, lags: int) -> "Past":
         """Less what no row can need once the times before the `horizon` are known."""
         first = max(int(np.searchsorted(self.times, horizon)) - 2 * _memory(lags) - 1, 0)
-        by_time = ("times", "targets", "slots", "places")
+        by_time = ("times", "steps", "targets", "slots", "places")
         kept = self._replace(**{name: getattr(self, name)[first:].copy() for name in by_time})
         if not len(kept.places):
             return kept

@@ -40,6 +40,8 @@ class Schema:
     missing: list[str]
     decimal: str
     encoding: str
+    array_width: int
+    """How many columns an array of rows must have, or 0 if the columns have names."""
 
     @staticmethod
     def of(stream: Stream, choices: Choices) -> "Schema":
@@ -61,6 +63,7 @@ class Schema:
             missing=missing_codes(choices),
             decimal=stream.decimal,
             encoding=choices.encoding,
+            array_width=stream.numbered,
         )
 
     def rows_of(self, stream: Stream) -> tuple["Schema", Rows]:

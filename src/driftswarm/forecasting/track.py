@@ -129,10 +129,8 @@ class Track(NamedTuple):
         records = np.zeros((waiting + len(usable), engine.fields.width))
         records[:waiting], records[waiting:, : heard.shape[1]] = backlog.records, heard[usable]
         lessons = np.flatnonzero(np.append(np.ones(waiting, bool), is_whole[usable]))
-        y, due = (
-            np.append(*each)[lessons]
-            for each in zip(backlog[1:], (rows.y[usable], times[usable]), strict=True)
-        )
+        y = np.append(backlog.y, rows.y[usable])[lessons]
+        due = np.append(backlog.times, times[usable])[lessons]
         end = times[-1] + 1 - unlearned
         learned = due.searchsorted(np.append(times[usable] - setting.delay, end))
         states = engine.play(self.states, records, learned, lessons, y, setting.helper)
@@ -161,11 +159,10 @@ class Track(NamedTuple):
     ) -> tuple["Track", Floats, NDArray[np.bool_]]:
         """The rows as a committee hears them; and whether their lags are fit to learn from."""
         lags, delay, position = setting.committee.lags or 0, setting.delay, self.position
-        calendar = setting.calendar if lags else Calendar()
         before = position.clock if position.times else clocks[0]
         steps = np.append(
             position.steps,
-            position.steps[-1] + calendar.between(np.append(before, clocks)).cumsum(),
+            position.steps[-1] + setting.calendar.between(np.append(before, clocks)).cumsum(),
         )
         places, horizons = times - position.times + len(position.steps), times - delay
         now, unknown, end = steps[places], steps[np.maximum(places - delay, 0)], times[-1] + 1
@@ -189,7 +186,7 @@ class Track(NamedTuple):
         counted = ~np.isnan(rows.y) & ~np.isnan(lagged).any(1)
         gaps = position.gaps + np.cumsum(counted * (2 * has_gap - 1))
         features = features_of(setting.committee, rows.values.shape[1])
-        wait = np.where(np.isnan(since), delay + 1, times - since)
+        wait = np.where(np.isnan(since), delay + 1, now - since)
         heard = np.column_stack(
             [rows.values[:, :features], lagged, rows.values[:, features:], last, wait]
         )

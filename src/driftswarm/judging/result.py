@@ -126,6 +126,8 @@ class Replay:
         table[self.loss_name] = rows["loss"].map("{:.4g}".format)
         if self.classes:
             table["accuracy"] = rows["accuracy"].map("{:.1%}".format)
+        if rows["rows"].nunique() > 1:  # each ratio is then taken on that predictor's own rows
+            table["on rows"] = rows["rows"].map("{:,}".format)
         table["over base's"] = rows["share_of_base"].map(shown)
         table[f"over {self.verdict.baseline}'s"] = (1 - rows["gain"]).map(shown)
         table["95% interval"] = [f"{shown(a)} to {shown(b)}" if b > a else "" for a, b in ends]

@@ -14,6 +14,7 @@ from driftswarm.report.style import COLOURS, axes_for, colours_for, literal, tid
 from driftswarm.streams.labels import name_of
 
 _POINTS, _WINDOWS, _MOST_PATHS = 1000, 40, 8
+_USUAL = ("base", "last", "forgetting", "kalman", "swarm", "filter_swarm", "auto")
 _SHOWN_ROWS, _ROWS_PER_SHARE = 80, 100
 
 
@@ -162,6 +163,7 @@ def intervals(replay: Replay, ax: Axes | None = None, series: Any = None) -> Axe
     if names:
         name = table["series"].mode()[0] if series is None else name_of(series)
         table, title = table[table["series"] == name], literal(f"Series {name[:60]}")
+        table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
     table, ax = table.tail(_SHOWN_ROWS), axes_for(ax)
     bars: dict[str, Any] = {"color": COLOURS[1], "alpha": 0.3, "linewidth": 3.5}
     ends = table["auto_low"], table["auto_high"]
@@ -171,7 +173,10 @@ def intervals(replay: Replay, ax: Axes | None = None, series: Any = None) -> Axe
     ax.plot(table["target"][~missed], ".", color="black", markersize=3, label="target")
     ax.plot(table["target"][missed], "x", color=COLOURS[0], markersize=4, label="outside it")
     ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    ax.set(xlabel=_row_label(replay), ylabel=literal(replay.target[:60]))
+    ax.set(
+        xlabel="Row of the series" if names else _row_label(replay),
+        ylabel=literal(replay.target[:60]),
+    )
     tidy(ax, title)
     return ax
 
@@ -257,9 +262,12 @@ def _losses(replay: Replay) -> pd.DataFrame:
 
 
 def _lines(ax: Axes, table: pd.DataFrame, replay: Replay) -> None:
+    # The usual predictors take their colours first, so that they keep them from report to report.
+    ranked = sorted(table.columns, key=lambda name: name not in _USUAL)
+    colours = dict(zip(ranked, colours_for(len(ranked)), strict=True))
     lines = [
-        ax.plot(table.index, values, color=colour, linewidth=1.3)[0]
-        for colour, values in zip(colours_for(table.shape[1]), table.to_numpy().T, strict=True)
+        ax.plot(table.index, table[name], color=colours[name], linewidth=1.3)[0]
+        for name in table.columns
     ]
     marks = [
         ax.axvline(row, color="grey", linestyle=":", linewidth=1)

@@ -19,8 +19,8 @@ _SIGN = "(?:[a-z]{0,2}[$£¥\u20a0-\u20bf]|%|usd|eur|gbp|chf|jpy|cad|aud|cny|inr
 class Column:
     """A column, read in chunks under both decimal marks, until the file shows which it has."""
 
-    def __init__(self, name: str, codes: Iterable[Any]) -> None:
-        self.name, self.filled = name, 0
+    def __init__(self, name: str, codes: Iterable[Any], has_categories: bool = False) -> None:
+        self.name, self.filled, self.has_categories = name, 0, has_categories
         self.signs: set[str] = set()
         """The currency or percent signs beside its numbers."""
         self.in_doubt: str | None = None
@@ -30,6 +30,7 @@ class Column:
         """The numbers that stand for a missing value."""
         self._largest_bare = 0.0
         self._chunks: list[Floats] = []
+        self._texts: list[pd.Series[Any]] = []
         self._first_unread: dict[str, tuple[int, str]] = {}
 
     def extend(self, cells: "pd.Series[Any]") -> None:
@@ -55,6 +56,15 @@ class Column:
         coded = np.isin(found, codes)
         self.filled += int(np.sum(~blank & ~coded.any(0)))
         self._chunks.append(np.where(read & ~coded, found, np.nan))
+        self.has_categories |= cells.dtype == "category"
+        if self.has_categories or 2 * read.any(0).sum() <= np.sum(~blank):
+            self._texts.append(cells.copy())
+
+    @property
+    def text(self) -> "pd.Series[Any] | None":
+        """Its cells as they were written, unless they are numbers."""
+        is_whole = len(self._texts) == len(self._chunks)
+        return pd.concat(self._texts, ignore_index=True) if is_whole else None
 
     @functools.cached_property
     def counts(self) -> list[int]:

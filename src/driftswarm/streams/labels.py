@@ -25,7 +25,7 @@ def name_of(cell: Any) -> str:
 
 
 def _folded(name: str) -> str:
-    return name.casefold().removesuffix(".")
+    return name.lstrip("0") or "0" if name.isdecimal() else name.casefold().removesuffix(".")
 
 
 def names_of(cells: Cells, any_case: bool = False) -> Names:
@@ -57,8 +57,8 @@ def check_distinct(series: Iterable[str]) -> None:
     for name in series:
         if (other := seen.setdefault(_folded(name), name)) != name:
             raise StudyError(
-                f"The series {other!r} and {name!r} differ only in letter case or a full stop. "
-                "Spell them alike if they are one series, or else rename one."
+                f"The series {other!r} and {name!r} differ only in letter case, leading zeros or a "
+                "full stop. Spell them alike if they are one series, or else rename one."
             )
 
 
@@ -68,9 +68,11 @@ def two_classes(values: Floats) -> tuple[float, float] | None:
     return (low, high) if low < high and not ((values > low) & (values < high)).any() else None
 
 
-def known(names: Names, missing: Collection[str]) -> Names:
-    """The names of classes, with "" for any that marks a missing value."""
-    return np.where(pd.Series(names).isin([*BLANKS, *missing]), "", names)
+def known(names: Names, missing: Collection[str], classes: Collection[Any] = ()) -> Names:
+    """With "" for any that marks a missing value. Of two `classes`, one may be "none" or "-"."""
+    marks = {*BLANKS, *missing} - ({"none", "-"} & set(classes))
+    codes, distinct = pd.factorize(names)
+    return np.array(["" if name in marks else name for name in distinct], object)[codes]
 
 
 def as_labels(name: str, values: Floats | Names, classes: tuple[Any, Any]) -> Floats:

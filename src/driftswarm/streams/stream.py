@@ -34,6 +34,8 @@ class Stream:
     """What a `y` of 0 and of 1 stand for, if the target is a class."""
     order: Order
     decimal: str
+    numbered: int
+    """How many of the table's columns had only a number for a name."""
     notes: list[str]
     """What was done, was left out or looks wrong."""
     has_wild_values: bool
@@ -44,13 +46,18 @@ def read_stream(data: Any, choices: Choices) -> Stream:
     table = read_table(data, choices)
     target, file, by_default = table.target, table.file, choices.features is None
     order = order_of(target.roughly, table.labels, table.time, choices.day_first, table.series)
+    named = (
+        {}
+        if choices.categories is None
+        else {c: _named(c, table, by_default) for c in table.features}
+    )
     categories = {
-        c: found for c in table.features if (found := _named(c, table, by_default)) is not None
+        c: labels.known(own, missing_codes(choices)) for c, own in named.items() if own is not None
     }
     left_out = {
         column: why
         for column in table.features
-        if by_default and column not in table.declared
+        if by_default and not (column.has_categories and column in categories)
         if (why := _why_not(column, table, order, column in categories))
     }
     categories = {column: own for column, own in categories.items() if column not in left_out}
@@ -92,6 +99,7 @@ def read_stream(data: Any, choices: Choices) -> Stream:
         classes,
         order,
         mark,
+        table.numbered,
         notes,
         bool(wild),
     )
@@ -108,7 +116,7 @@ def _is_text(column: Column) -> bool:
 
 def _named(column: Column, table: Table, by_default: bool) -> Names | None:
     """The column's categories, if it was declared to hold them, or holds a few words often."""
-    is_declared, cells = column in table.declared, table.texts.get(column)
+    is_declared, cells = column.has_categories, column.text
     if cells is None or not (is_declared or (_is_text(column) and not holds_dates(cells))):
         return None
     most = table.rows / (_ROWS_PER_CATEGORY if by_default else 2)
@@ -120,10 +128,12 @@ def _named(column: Column, table: Table, by_default: bool) -> Names | None:
 
 def _class_names(table: Table, choices: Choices) -> Names | None:
     """The target's cells, if they are words that may name its classes."""
-    cells = table.texts.get(table.target)
+    cells = table.target.text
     if cells is None or choices.classes is False or not _is_text(table.target):
         return None
-    names = labels.known(labels.names_of(cells, any_case=True), missing_codes(choices))
+    names = labels.names_of(cells, any_case=True)
+    kinds = set(names) - {"", *missing_codes(choices)}
+    names = labels.known(names, missing_codes(choices), kinds if len(kinds) == 2 else ())
     return names if len(set(names) - {""}) <= table.rows / 2 else None
 
 
@@ -178,9 +188,9 @@ def _why_not(column: Column, table: Table, order: Order, has_categories: bool) -
     """Why a column is no default feature, if its name or its cells alone show that."""
     reasons = {
         "it has no name": not column.name,
+        "it tells the time or the series": column.name in order.columns,
         "dates or text": _is_text(column) and not has_categories,
         "the table's index": column.name in table.index_names,
         "mostly missing": 2 * max(column.counts) < table.rows and not has_categories,
-        "it tells the time or the series": column.name in order.columns,
     }
     return next((why for why, holds in reasons.items() if holds), None)

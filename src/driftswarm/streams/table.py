@@ -51,14 +51,12 @@ class Table(NamedTuple):
     features: list[Column]
     labels: dict[str, Cells]
     """The columns that may give a row's time or its series, as they were written."""
-    texts: dict[Column, Cells]
-    """The same for those that may hold categories or classes."""
-    declared: list[Column]
-    """Those that are known to hold categories."""
     time: list[str] | None
     series: list[str]
     index_names: list[str]
     rows: int
+    numbered: int
+    """How many columns have only a number for a name, as those of an array have."""
     file: DataFile | None
 
 
@@ -141,13 +139,14 @@ def _read(chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile | Non
         if not rows:
             names = [str(name).strip() for name in chunk.columns]
             roles = _roles(names, choices)
-            columns = {n: Column(names[n], choices.missing) for role in roles[:3] for n in role}
+            columns = {
+                n: Column(names[n], choices.missing, n in roles.categories)
+                for role in roles[:3]
+                for n in role
+            }
             found = [n for n in _label_places(chunk, names) if n not in roles[0] + roles[1]]
             labels = roles.time + roles.series + found
-            typed = [n for n in roles.features if chunk.dtypes.iloc[n] == "category"]
-            texts = [] if choices.categories is None else [*roles.categories, *typed]
-            texts += [n for n in columns if choices.categories is not None and _has_words(chunk, n)]
-            written = {place: [] for place in labels + texts}
+            written = {place: [] for place in labels}
         if rows + len(chunk) > MOST_ROWS or (rows + len(chunk)) * len(columns) > MOST_CELLS:
             limits = f"{MOST_ROWS:,} rows or {MOST_CELLS:,} cells"
             raise StudyError(f"The data is past the limit of {limits}. Use fewer rows or features.")
@@ -163,9 +162,8 @@ def _read(chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile | Non
             parts.append(chunk.iloc[:, place].copy())
     if not rows:
         raise StudyError("The data has no rows.")
-    whole = {place: pd.concat(parts, ignore_index=True) for place, parts in written.items()}
     names = [name or "index" for name in names]
-    named = {names[place]: whole[place] for place in labels}
+    named = {names[n]: pd.concat(parts, ignore_index=True) for n, parts in written.items()}
     screening.check_summaries(pd.concat(tails).tail(screening.SUMMARY_ROWS), named, rows)
     (target,), forecasts, features = ([columns[place] for place in role] for role in roles[:3])
     return Table(
@@ -173,12 +171,11 @@ def _read(chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile | Non
         forecasts,
         features,
         named,
-        {columns[place]: whole[place] for place in texts},
-        [columns[place] for place in roles.categories + typed if place in texts],
         None if choices.time is None else [names[place] for place in roles.time],
         [names[place] for place in roles.series],
         index,
         rows,
+        sum(name.isdecimal() for name in names),
         file,
     )
 
@@ -195,16 +192,6 @@ def with_index(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     }
     levels.pop("index" if "index" in frame.columns else "", None)
     return frame.reset_index(drop=True).assign(**levels), list(levels)
-
-
-def _has_words(chunk: pd.DataFrame, place: int) -> bool:
-    cells = chunk.iloc[:, place]
-    return cells.dtype.kind == "O" and bool(
-        cells.iloc[:: -(-len(cells) // _SAMPLE)]
-        .astype(str)
-        .str.contains(r"[^\d.,-]", na=True)
-        .any()
-    )
 
 
 def _label_places(chunk: pd.DataFrame, names: list[str]) -> list[int]:

@@ -48,8 +48,8 @@ class Committee(Predictor):
 
     An input `x` holds the features, then a code for each categorical column, and then the present
     forecasts. A code is a whole number from 0 to 1,023, and a missing forecast is NaN. A row that
-    lacks a feature is predicted as NaN, as is any before the first target. A row that
-    lacks a feature or its target teaches nothing.
+    lacks a feature is predicted as NaN. It teaches nothing, and nor does one that lacks its target.
+    Before the first target `predictions` gives NaN, and `predict` gives 0, or even odds.
 
     Attributes:
         categories: How many columns of `x` are codes.
@@ -88,7 +88,9 @@ class Committee(Predictor):
         )
 
     def predict(self, state: CommitteeState, x: jax.Array) -> jax.Array:
-        return self.predictions(state, x)["auto"]
+        return jnp.where(
+            jnp.isnan(state.last), 0.5 * self.classes, self.predictions(state, x)["auto"]
+        )
 
     def predictions(self, state: CommitteeState, x: jax.Array) -> dict[str, jax.Array]:
         """Give every predictor's forecast for one input, and the ends of the interval.
@@ -128,7 +130,7 @@ class Committee(Predictor):
         checker.require(
             self.classes or not task.model.gives_probabilities, "classes", False, problem
         )
-        inner = task_for(self._inputs(task.features or 0) + 1, self.classes)
+        inner = task_for(_inputs(self, task.features or 0) + 1, self.classes)
         for name, each in self.predictors.items():
             problem = "is a name in use. Choose another."
             checker.require(name not in NAMES_IN_USE, "predictors", name, problem)
@@ -136,13 +138,9 @@ class Committee(Predictor):
             checker.require(not each.hindsight, "predictors", name, problem)
             each.check_task(checker.at(f"predictors.{name}"), inner)
 
-    def _inputs(self, columns: int) -> int:
-        added = (len(MEMORIES) - 1) * self.categories + (self.lags is None)
-        return max(columns - self.forecasts + added, 1)
-
     def _checked(self, state: CommitteeState, x: jax.Array) -> jax.Array:
         x, inputs = jnp.asarray(x, float), state.stages[0][0].origin.shape[-1] - 1
-        if x.ndim != 1 or state.last.ndim or self._inputs(len(x)) != inputs:
+        if x.ndim != 1 or state.last.ndim or _inputs(self, len(x)) != inputs:
             fix = "Give one input and one state, or use jax.vmap."
             raise bad_value("x.shape", x.shape, f"does not fit this committee's state. {fix}")
         return x
@@ -153,9 +151,14 @@ def features_of(committee: Committee, columns: int) -> int:
     return columns - committee.categories - committee.forecasts
 
 
+def _inputs(committee: Committee, columns: int) -> int:
+    added = (len(MEMORIES) - 1) * committee.categories + (committee.lags is None)
+    return max(columns - committee.forecasts + added, 1)
+
+
 def brief_of(committee: Committee, key: jax.Array | None, columns: int) -> Brief:
     """What its members are told, if an input has so many `columns`."""
-    inputs = committee._inputs(columns)
+    inputs = _inputs(committee, columns)
     return Brief(key, inputs, committee.categories, committee.forecasts, committee.level)
 
 
@@ -179,7 +182,7 @@ def stages_of(committee: Committee, columns: int) -> tuple[Stage, ...]:
     ]
     return (
         Stage((Inputs(lags is None, labels), Filters(labels)), labels),
-        Stage((fits,), labels, committee._inputs(columns) > MOST_SIDE_BY_SIDE),
+        Stage((fits,), labels, _inputs(committee, columns) > MOST_SIDE_BY_SIDE),
         *(Stage((Guest(n, committee.predictors[n], labels),), labels, True) for n in guests),
         Stage(tuple(others), labels),
     )
@@ -221,7 +224,7 @@ def _updated(
     def taught(states: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
         return tuple(stage.taught(own, said, y) for stage, own in zip(stages, states, strict=True))
 
-    is_known = jnp.isfinite(y)
+    is_known = jnp.isfinite(y) & jnp.isfinite(said["x"]).all()
     with jax.default_matmul_precision("highest"):
         later = only_if(is_known & jnp.isfinite(said["inputs"]).all(), taught, state.stages)
     wait = jnp.where(is_known, 1, state.wait + 1)

@@ -40,6 +40,7 @@ class Calibration(NamedTuple):
     wander: jax.Array
     """The mean squared move of the target in one step."""
     shortest_wait: jax.Array
+    was_negative: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Interval:
     def init(self, brief: Brief) -> Calibration:
         tail, zero = jnp.asarray((1 - brief.level) / 2, float), jnp.zeros(())
         quantiles, count = jnp.full(2, -ndtri(tail) / _MEAN_SIZE), len(_GAINS)
-        return Calibration(tail, zero, jnp.zeros(count), MIXER.init(count), quantiles, zero, zero)
+        return Calibration(
+            tail, zero, jnp.zeros(count), MIXER.init(count), quantiles, zero, zero, zero > 0
+        )
 
     def says(self, state: Calibration, heard: Said, units: Units) -> Said:
         sizes = jnp.where(state.rows > 0, state.sizes, jnp.nan)
@@ -59,7 +62,11 @@ class Interval:
         moved = (state.wander * (heard["wait"] - state.shortest_wait)).clip(0, furthest)
         size = jnp.hypot(size, _MEAN_SIZE * heard["persistence"] * safe_sqrt(moved))
         below, above = jnp.unstack(size * state.quantiles)
-        ends = {"auto_low": heard["auto"] - below, "auto_high": heard["auto"] + above}
+        floor = jnp.where(state.was_negative | (heard["auto"] < 0), -jnp.inf, 0)  # counts, say
+        ends = {
+            "auto_low": jnp.maximum(heard["auto"] - below, floor),
+            "auto_high": heard["auto"] + above,
+        }
         return ends | {"sizes": sizes, "calibrated": state.rows}
 
     def taught(self, state: Calibration, said: Said, y: jax.Array, units: Units) -> Calibration:
@@ -79,5 +86,6 @@ class Interval:
             jnp.maximum(state.quantiles + step * (missed - state.tail), state.tail),
             state.wander + gains[1] * (wander - state.wander),
             jnp.where(rows > 1, jnp.minimum(state.shortest_wait, wait), wait),
+            state.was_negative | (y < 0),
         )
         return chosen(jnp.isfinite(error), later, state)
