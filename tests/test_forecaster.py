@@ -179,7 +179,7 @@ def test_what_is_saved_does_not_grow_with_the_history_and_damage_is_refused(tmp_
     assert sizes[0] == sizes[1]
     with np.load(file, allow_pickle=False) as arrays:
         assert all(arrays[name] is not None for name in arrays)
-    content, (settings, arrays) = file.read_bytes(), archive.unpacked(file)
+    content, (settings, arrays) = file.read_bytes(), archive.read(file)
     flipped = (
         content[:n] + bytes([content[n] ^ 1]) + content[n + 1 :]
         for n in range(10, len(content), 9973)
@@ -188,7 +188,8 @@ def test_what_is_saved_does_not_grow_with_the_history_and_damage_is_refused(tmp_
         file.write_bytes(damaged)
         with pytest.raises(ds.StudyError, match="is damaged"):
             ds.load_forecaster(tmp_path)
-    file.write_bytes(archive.packed(settings | {"format": 2}, arrays))
+    with file.open("w+b") as stream:
+        archive.write(settings | {"format": 2}, arrays, stream)
     with pytest.raises(ds.StudyError, match="format version 2"):
         ds.load_forecaster(tmp_path)
     with pytest.raises(ds.StudyError, match="Cannot read"):

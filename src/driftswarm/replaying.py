@@ -1,17 +1,20 @@
 """`replay`: a user's own stream, from its table to the verdict and report."""
 
+import functools
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from driftswarm.core.component import Choice, Count, NamedParts, Number
 from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.host import return_freed_memory
 from driftswarm.core.validation import Checker, check_field
-from driftswarm.forecasting import archive, stored
+from driftswarm.forecasting import stored
 from driftswarm.forecasting.forecaster import FILE
 from driftswarm.forecasting.history import History
 from driftswarm.forecasting.memory import Memory
@@ -136,6 +139,7 @@ def replay(
         classes=classes,
     )
     stream = read_stream(data, choices)
+    pyarrow.default_memory_pool().release_unused()
     return_freed_memory()
     check_width(len(stream.features) + len(stream.categories) + (lags or 0), "features and lags")
     blank = Memory.blank(Schema.of(stream, choices), delay, lags=lags, level=level, predictors=own)
@@ -160,11 +164,14 @@ def _replayed_into(
             else:
                 _check_same_as_version_0_1(folder, stream, blank, warm_up)
                 history = History.afresh(blank, stream, done)
+        return_freed_memory()
         found = judged(stream, history, warm_up)
         # This one file is the folder's memory. The rest are drawn from it in every run.
-        folder.replace(folder.history, history.packed(warm_up))
-        folder.write({FILE: archive.packed(*stored.contents(history.memory))})
-        del history
+        folder.replace(folder.history, functools.partial(history.write, warm_up))
+        stored.write(history.memory, buffer := io.BytesIO())
+        folder.write({FILE: buffer.getvalue()})
+        del history, buffer
+        return_freed_memory()
         folder.write(render(found))
     return found
 

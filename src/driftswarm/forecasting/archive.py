@@ -1,58 +1,63 @@
 """Settings and arrays as one NumPy archive, which ends in its own checksum."""
 
 import hashlib
-import io
 import json
+import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from driftswarm.core.errors import StudyError
 
 FORMAT = 1
-_SETTINGS, _DIGEST = "settings.json", 64
+_SETTINGS, _DIGEST, _BLOCK = "settings.json", 64, 2**20
 Arrays = dict[str, np.ndarray]
 
 
-def packed(settings: Mapping[str, Any], arrays: Arrays) -> memoryview:
-    """The bytes of the file. The same contents give the same bytes."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as file:
+def write(settings: Mapping[str, Any], arrays: Arrays, stream: BinaryIO) -> None:
+    """Fill an empty `stream`, which can be read too. The same contents give the same bytes."""
+    with zipfile.ZipFile(stream, "w") as file:
         file.comment = bytes(_DIGEST)
         file.writestr(zipfile.ZipInfo(_SETTINGS), json.dumps({"format": FORMAT, **settings}))
         for name, array in arrays.items():
             with file.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-    content = buffer.getbuffer()
-    content[-_DIGEST:] = _digest(content)
-    return content
+    digest = _digest(stream)
+    stream.seek(-_DIGEST, os.SEEK_END)
+    stream.write(digest)
 
 
-def unpacked(path: Path) -> tuple[dict[str, Any], Arrays]:
-    """What `packed` was given."""
+def read(path: Path) -> tuple[dict[str, Any], Arrays]:
+    """What `write` was given."""
     try:
-        content = path.read_bytes()
+        stream = path.open("rb")
     except OSError as error:
-        raise StudyError(
-            f"Cannot read {path}: {error.strerror}. Give a forecaster's folder."
-        ) from None
-    if content[-_DIGEST:] != _digest(memoryview(content)):
-        raise StudyError(
-            f"{path} is damaged, or is not a forecaster. Use a copy of it, or replay the data "
-            "into a new folder."
-        )
-    with np.load(io.BytesIO(content), allow_pickle=False) as file:
-        settings = json.loads(file[_SETTINGS])
-        if settings["format"] != FORMAT:
+        fix = "Give a forecaster's folder."
+        raise StudyError(f"Cannot read {path}: {error.strerror}. {fix}") from None
+    with stream:
+        if _digest(stream) != stream.read():
             raise StudyError(
-                f"{path} has format version {settings['format']}, and this driftswarm reads up to "
-                f"{FORMAT}. Upgrade it."
+                f"{path} is damaged, or is not a forecaster. Use a copy of it, or replay the data "
+                "into a new folder."
             )
-        return settings, {name: file[name] for name in file if name != _SETTINGS}
+        stream.seek(0)
+        with np.load(stream, allow_pickle=False) as file:
+            settings = json.loads(file[_SETTINGS])
+            if settings["format"] != FORMAT:
+                raise StudyError(
+                    f"{path} has format version {settings['format']}, and this driftswarm reads up "
+                    f"to {FORMAT}. Upgrade it."
+                )
+            return settings, {name: file[name] for name in file if name != _SETTINGS}
 
 
-def _digest(content: memoryview) -> bytes:
-    return hashlib.sha256(content[:-_DIGEST]).hexdigest().encode()
+def _digest(stream: BinaryIO) -> bytes:
+    """That of all but the stream's own checksum, at whose start it leaves the stream."""
+    digest, size = hashlib.sha256(), stream.seek(0, os.SEEK_END) - _DIGEST
+    stream.seek(0)
+    for start in range(0, size, _BLOCK):
+        digest.update(stream.read(min(_BLOCK, size - start)))
+    return digest.hexdigest().encode()

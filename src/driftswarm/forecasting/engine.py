@@ -15,6 +15,7 @@ from driftswarm.backend.compiler import cpu_options
 from driftswarm.backend.devices import variants_for
 from driftswarm.backend.hints import in_one_kernel, materialised, take_row
 from driftswarm.core.component import PyTree, static
+from driftswarm.core.host import return_freed_memory
 from driftswarm.core.means import Floats, Places
 from driftswarm.core.tracing import only_if
 from driftswarm.predictors.committee.committee import Committee, brief_of, shown, stages_of
@@ -217,6 +218,7 @@ def _program(stage: Stage, heard: Fields, brief: Brief) -> _Program:
         lowered = jax.jit(advance, compiler_options=cpu_options()).lower(first, buffer, *rounds)
     pool = ThreadPoolExecutor(1)  # so that the next stage is traced meanwhile
     compiled = pool.submit(_on_the_cpu()(lowered.compile))
+    pool.submit(return_freed_memory)  # the compiler leaves hundreds of megabytes
     pool.shutdown(wait=False)
     return _Program(heard.width, said, first, compiled.result)
 

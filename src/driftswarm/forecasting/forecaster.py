@@ -1,6 +1,7 @@
 """The predictors of a replay, with all that they have learned."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -168,7 +169,7 @@ class Forecaster:
             StudyError: The folder cannot be written to, or another process is writing to it.
         """
         with (own := Folder(folder)).claimed():
-            own.replace(own.path / FILE, archive.packed(*stored.contents(self._memory)))
+            own.replace(own.path / FILE, functools.partial(stored.write, self._memory))
 
 
 def load_forecaster(
@@ -202,7 +203,7 @@ def load_forecaster(
     """
     path = Folder(folder).path
     file = path if path.is_file() else path / FILE
-    return _rebuilt(*archive.unpacked(file), predictors or {}, file)
+    return _rebuilt(*archive.read(file), predictors or {}, file)
 
 
 def _rebuilt(*contents: Any) -> Forecaster:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ class History(NamedTuple):
         file: Path, blank: Memory, stream: Stream, warm_up: float, done: Progress
     ) -> "History":
         """Play the rows that the history in a `file` has not settled. Refuse to contradict it."""
-        settings, arrays = archive.unpacked(file)
+        settings, arrays = archive.read(file)
         folder, own = file.parent.parent, blank.committee.predictors
         _check_settings(settings, blank, warm_up, folder)
         schema, rows = stored.schema_of(settings).rows_of(stream)
@@ -62,18 +62,19 @@ class History(NamedTuple):
         check_none_inserted(memory, left, folder)
         if not len(left.y) or memory.tracks.keys() - groups_of(left, schema):
             return History.afresh(blank, stream, done)  # some model's open rows have all gone
+        del arrays, ledger  # which are as large as the data
         known = int(np.sum(places >= 0))
         note = f"{known:,} rows were played before, and the other {len(rows.y) - known:,} now."
         return _completed(memory, rows, before, done)._replace(notes=[note])
 
-    def packed(self, warm_up: float) -> memoryview:
-        """The file that `resumed` reads."""
+    def write(self, warm_up: float, stream: BinaryIO) -> None:
+        """Write the file that `resumed` reads."""
         (settings, arrays), played = stored.contents(self.memory), self.played
         ledger = Ledger.of(self.rows, self.memory)._asdict()
         arrays |= {f"ledger/{name}": each for name, each in ledger.items()}
         arrays |= {"paths/numbers": played.sampled, "paths/values": played.paths}
         arrays |= {f"played/{name}": each for name, each in played.columns.items()}
-        return archive.packed(settings | {"warm_up": float(warm_up)}, arrays)
+        archive.write(settings | {"warm_up": float(warm_up)}, arrays, stream)
 
 
 def _completed(memory: Memory, rows: Rows, before: Played | None, done: Progress) -> History:

@@ -4,13 +4,14 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
 
 from driftswarm.core.errors import StudyError, bad_value
 from driftswarm.core.tables import from_table, holds_users_code, to_table
+from driftswarm.forecasting import archive
 from driftswarm.forecasting.archive import Arrays
 from driftswarm.forecasting.clock import Clock
 from driftswarm.forecasting.engine import Engine
@@ -55,6 +56,11 @@ def contents(memory: Memory) -> tuple[dict[str, Any], Arrays]:
         arrays |= _end_to_end(part, [getattr(track, part) for track in tracks])
     pasts = [past for track in tracks for past in track.pasts.values()]
     return settings, arrays | _end_to_end("pasts", pasts or [Past()])
+
+
+def write(memory: Memory, stream: BinaryIO) -> None:
+    """Write the file of a forecaster."""
+    archive.write(*contents(memory), stream)
 
 
 def restored(

@@ -24,7 +24,9 @@ def likely_changes(chances: Floats, first: int) -> Places:
     return np.sort(np.array(found, np.intp))
 
 
-def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Places) -> Places:
+def confirmed(
+    changes: Places, seams: Places, columns: list[Floats], y: Floats, times: Places
+) -> Places:
     """Those `changes` either side of which least squares fits another law.
 
     A swarm may take a run of odd targets for a jump. The weakest change is dropped until few are
@@ -33,9 +35,10 @@ def confirmed(changes: Places, seams: Places, x: Floats, y: Floats, times: Place
     kept = sorted(set(changes.tolist()) - set(seams.tolist()))
     if not kept:
         return np.array(kept, np.intp)
-    x = x.clip(*np.quantile(x, [0.001, 0.999], 0))
-    spreads = x.std(0)
-    inputs = np.column_stack([np.ones(len(y)), (x - x.mean(0)) / np.where(spreads, spreads, 1)])
+    inputs = np.ones((len(y), 1 + len(columns)))
+    for own, column in zip(inputs.T[1:], columns, strict=True):
+        calm = column.clip(*np.quantile(column, [0.001, 0.999]))
+        own[:] = (calm - calm.mean()) / (calm.std() or 1)
     y, size = (y - y.mean()) / (y.std() or 1), inputs.shape[1]
 
     @functools.cache

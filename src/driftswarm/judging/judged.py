@@ -159,12 +159,9 @@ def _changes(stream: Stream, history: History, scored: Any) -> Places:
     changes = likely_changes(np.diff(totals), int(scored[lessons].argmax()))
     if not len(changes):
         return changes
-    past = [] if committee.lags == 0 else [np.nan_to_num(columns["last"], nan=stream.y[lessons[0]])]
-    x = np.column_stack(
-        [stream.x, *past, np.zeros((len(scored), int(not past and not stream.features)))]
-    )
+    y, times = stream.y[lessons], stream.order.times[lessons]
+    inputs = [each[lessons] for each in stream.x.T]
+    inputs += [] if committee.lags == 0 else [np.nan_to_num(columns["last"][lessons], nan=y[0])]
     seams = columns["ordinal"][lessons].searchsorted(stream.order.seams)
-    found: Places = lessons[
-        confirmed(changes, seams, x[lessons], stream.y[lessons], stream.order.times[lessons])
-    ]
+    found: Places = lessons[confirmed(changes, seams, inputs, y, times)]
     return found

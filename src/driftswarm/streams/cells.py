@@ -113,6 +113,17 @@ def as_text(cells: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def _numbers(text: "pd.Series[Any]") -> tuple[Floats, set[str]]:
     """A row of the cells' values for each decimal mark, and the signs that stood beside them."""
+    # Most cells of most files can be nothing but a number with a point, and need no more thought.
+    is_sure = text.str.fullmatch(r"-?[0-9]+\.(?:[0-9]{4,}|[0-9]{1,2})(?:e[+-]?[0-9]+)?").to_numpy(
+        bool
+    )
+    found = np.full((2, len(text)), np.nan)
+    found[0, is_sure] = text[is_sure].astype("float64[pyarrow]").to_numpy(np.float64)
+    found[:, ~is_sure], signs = _any_numbers(text[~is_sure])
+    return found, signs
+
+
+def _any_numbers(text: "pd.Series[Any]") -> tuple[Floats, set[str]]:
     signs = set()
     if text.str.contains(rf"{_SIGN}|\(|\d-$").any():
         shapes = text.str.replace(rf"[-+()\d.,{_SPACES}]", "", regex=True).unique()

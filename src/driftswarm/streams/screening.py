@@ -69,6 +69,8 @@ def check_summaries(tail: pd.DataFrame, labels: Mapping[str, Cells], rows: int) 
                 found.append((rows - len(tail) + row, name, cells.iloc[row]))
     for name, cells in labels.items():
         text = as_text(cells)
+        if not text.drop_duplicates().str.contains("total|average|mean|sum|median").any():
+            continue
         leads = text.index.isin([0]) & text.isin(["average", "mean", "sum", "median"])
         alone = ~text.duplicated(keep=False) & (text.str.fullmatch(_ONE_OFF) | leads)
         subtotals = np.flatnonzero((text.str.fullmatch(_TOTAL) | alone).to_numpy(bool))

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,11 +73,14 @@ class _Roles(NamedTuple):
 
 def read_table(data: Any, choices: Choices) -> Table:
     """The columns of a file, a DataFrame, a dict of columns, or an array."""
+    file = None
     if isinstance(data, str | os.PathLike):
         file = DataFile(Path(data).expanduser(), str(choices.target), choices.encoding)
-        return _read(file.chunks(), choices, file)
-    frame, target, forecasts = as_frame(data, choices.target, choices.forecast)
-    return _read([frame], dataclasses.replace(choices, target=target, forecast=forecasts), None)
+    else:
+        frame, target, forecasts = as_frame(data, choices.target, choices.forecast)
+        choices = dataclasses.replace(choices, target=target, forecast=forecasts)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return _read(file.chunks() if file else [frame], choices, file, pool)
 
 
 def as_frame(data: Any, target: Any, forecast: Any) -> tuple[pd.DataFrame, Any, list[Any]]:
@@ -126,9 +129,12 @@ def _forecasts(given: Any, rows: int | None) -> dict[Any, Any]:
     return dict.fromkeys(whole)
 
 
-def _read(chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile | None) -> Table:
+def _read(
+    chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile | None, pool: Executor
+) -> Table:
     columns: dict[int, Column] = {}
     written: dict[int, list[Cells]] = {}
+    parsing: Iterable[None] = ()
     rows, tails = 0, list[pd.DataFrame]()
     for given in chunks:
         is_text = file is not None and file.separator is not None
@@ -156,10 +162,11 @@ def _read(chunks: Iterable[pd.DataFrame], choices: Choices, file: DataFile | Non
         rows += len(chunk)
         tails = [*tails[-1:], chunk.tail(screening.SUMMARY_ROWS)]
         cells = [chunk.iloc[:, place] for place in columns]
-        with ThreadPoolExecutor(usable_cores()) as pool:  # Arrow frees the interpreter
-            list(pool.map(Column.extend, columns.values(), cells))
+        list(parsing)  # Arrow frees the interpreter, so one chunk is parsed as the next is read
+        parsing = pool.map(Column.extend, columns.values(), cells)
         for place, parts in written.items():
             parts.append(chunk.iloc[:, place].copy())
+    list(parsing)
     if not rows:
         raise StudyError("The data has no rows.")
     names = [name or "index" for name in names]

@@ -139,8 +139,9 @@ def _numbered(columns: Mapping[str, Cells]) -> Iterator[Time]:
             yield _counted(name, cells)
     for name, cells in columns.items():
         if has_time_name(name):  # FY1999 or 2016H1, say
-            years = as_text(cells).str.extract(r"(?:^|\D)((?:18|19|20|21)\d\d)")[0].astype(float)
-            yield Time([name], np.asarray(years, np.float64), False, True)
+            codes, distinct = pd.factorize(as_text(cells))
+            years = pd.Series(distinct).str.extract(r"(?:^|\D)((?:18|19|20|21)\d\d)")[0]
+            yield Time([name], np.asarray(years.astype(float), np.float64)[codes], False, True)
 
 
 def _check_none_is_missed(times: list[Time], columns: Mapping[str, Cells], by_target: bool) -> None:

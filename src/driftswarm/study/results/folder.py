@@ -7,8 +7,9 @@ import itertools
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import filelock
 import xarray as xr
@@ -115,7 +116,7 @@ class Folder:
             (self.path / name).unlink(missing_ok=True)
         self.write({RESULTS: content})
 
-    def write(self, files: Mapping[str, bytes | memoryview]) -> None:
+    def write(self, files: Mapping[str, bytes]) -> None:
         """Write each file whole or not at all. One that a user has edited is first set aside."""
         for name, content in files.items():
             digest = hashlib.sha256(content).hexdigest()
@@ -141,12 +142,15 @@ class Folder:
         except (OSError, ValueError, TypeError):
             return {}  # so every file counts as the user's
 
-    def replace(self, file: Path, content: bytes | memoryview) -> None:
-        """Write `file` whole or not at all, even if the process dies or the disk fills up."""
+    def replace(self, file: Path, content: bytes | Callable[[BinaryIO], None]) -> None:
+        """Write `file` whole or not at all, even if the process dies or the disk fills up.
+
+        A large `content` is best given as a function that writes it.
+        """
         partial = self.own / "partial"
         try:
-            with partial.open("wb") as stream:
-                stream.write(content)
+            with partial.open("w+b") as stream:
+                content(stream) if callable(content) else stream.write(content)
                 stream.flush()
                 os.fsync(stream.fileno())
             partial.replace(file)
