@@ -53,6 +53,17 @@ def cpu_options() -> dict[str, Any]:
     return known
 
 
+def one_kernel_options() -> dict[str, Any] | None:
+    """The settings under which `in_one_kernel` compiles, or None if there are none."""
+    if FUSES_LOOPS:
+        return cpu_options()
+    if jax.__version_info__ >= (0, 11):
+        return None
+    # Only the older code generator can do it, and only once the barriers have been dropped.
+    changes = {"xla_disable_hlo_passes": _SKIPPED_PASSES[0], "xla_cpu_use_fusion_emitters": False}
+    return cpu_options() | changes
+
+
 def single_threaded_blas() -> contextlib.AbstractContextManager[Any]:
     """Older jaxlib calls SciPy's BLAS, whose own threads fight with those that fill the cores."""
     return contextlib.nullcontext() if FUSES_LOOPS else _blas().limit(limits=1, user_api="blas")

@@ -55,13 +55,11 @@ def apart(function: Callable[..., T], counter: jax.Array, *arguments: Any) -> T:
 def in_one_kernel(
     function: Callable[..., tuple[T, jax.Array]], *arguments: Any
 ) -> tuple[T, jax.Array]:
-    """`function(*arguments)`, which a CPU compiles to one function if XLA can.
+    """`function(*arguments)`, which a CPU compiles to one function, given `one_kernel_options`.
 
     XLA does so itself for a short loop, but a long one it plays as hundreds of small calls. The
     `function` must call no library, such as LAPACK, and its second result must be an array.
     """
-    if not FUSES_LOOPS:
-        return function(*arguments)
     rest, marked = jax.jit(function)(*arguments)
     return rest, set_xla_metadata(marked, xla_cpu_small_call="true", inlineable="false")
 

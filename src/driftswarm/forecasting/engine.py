@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftswarm.backend.compiler import cpu_options
+from driftswarm.backend.compiler import cpu_options, one_kernel_options
 from driftswarm.backend.devices import variants_for
 from driftswarm.backend.hints import in_one_kernel, materialised, take_row
 from driftswarm.core.component import PyTree, static
@@ -184,6 +184,7 @@ def _chunks(records: int, learned: Places, lessons: Places, y: Floats) -> Iterat
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
 def _program(stage: Stage, heard: Fields, brief: Brief) -> _Program:
     task, is_guest = Task(features=2, params=(), clean=True), isinstance(stage.members[0], Guest)
+    fusing = None if stage.calls_libraries else one_kernel_options()
     scheduled = _Scheduled(stage=stage, heard=heard, said=heard, brief=brief)
 
     def start() -> PyTree:
@@ -203,7 +204,7 @@ def _program(stage: Stage, heard: Fields, brief: Brief) -> _Program:
         def loop(*carry: PyTree) -> Any:
             return jax.lax.fori_loop(jnp.int32(0), count, play, carry)
 
-        return loop(state, buffer) if stage.calls_libraries else in_one_kernel(loop, state, buffer)
+        return in_one_kernel(loop, state, buffer) if fusing else loop(state, buffer)
 
     with (
         _on_the_cpu(),
@@ -215,7 +216,9 @@ def _program(stage: Stage, heard: Fields, brief: Brief) -> _Program:
         said = heard.then({name: each.shape for name, each in added.items()})
         rounds = np.zeros((CHUNK, 2), np.int32), np.zeros(CHUNK), np.int32(0)
         buffer = jax.ShapeDtypeStruct((2 * CHUNK, said.width), float)
-        lowered = jax.jit(advance, compiler_options=cpu_options()).lower(first, buffer, *rounds)
+        lowered = jax.jit(advance, compiler_options=fusing or cpu_options()).lower(
+            first, buffer, *rounds
+        )
     pool = ThreadPoolExecutor(1)  # so that the next stage is traced meanwhile
     compiled = pool.submit(_on_the_cpu()(lowered.compile))
     pool.submit(return_freed_memory)  # the compiler leaves hundreds of megabytes

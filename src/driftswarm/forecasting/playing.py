@@ -59,8 +59,8 @@ def play(
         track = memory.tracks.get(name) or Track.first(memory.engine, groups[name])
         return track.advanced(groups[name], setting)
 
-    setting = setting_of(memory)._replace(every=every, done=count)
-    if total <= CHUNK:
+    setting = setting_of(memory)._replace(every=every, done=count, is_brief=total <= CHUNK)
+    if setting.is_brief:
         found = list(map(advanced, groups))
     elif len(groups) > 1:
         with _threads(usable_cores(), stop) as pool:

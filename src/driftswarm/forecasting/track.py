@@ -8,8 +8,9 @@ meets the same state.
 import itertools
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ from driftswarm.streams.calendar import Calendar
 
 MOST_OPEN_TIMES, NEVER = 1000, 2**62
 _BATCH_CELLS = 2**22
-_SPARE_GAPS, _FEW_ROWS = 10, 32
+_SPARE_GAPS = 10
 
 
 class Setting(NamedTuple):
@@ -39,6 +40,8 @@ class Setting(NamedTuple):
     """Whether one track serves several series."""
     every: int = NEVER
     """Paths are kept for one row in so many."""
+    is_brief: bool = False
+    """Whether so few rows are played that the next call is worth preparing for."""
     helper: Executor | None = None
     done: Callable[[int], None] = lambda rows: None
 
@@ -95,9 +98,11 @@ class Track(NamedTuple):
             parts.append(part)
         still_open = rows.take(np.arange(cut, len(times)))
         ahead, part = track._played(still_open, setting, setting.delay)
-        # It doubles the memory, so it is kept only where rows come a few at a time.
-        kept = ahead._replace(open=rows.take([]), ahead=None) if len(times) <= _FEW_ROWS else None
-        return track._replace(open=still_open, ahead=kept), Played.joined([*parts, part])
+        if setting.is_brief:
+            track = track._replace(ahead=ahead._replace(open=rows.take([]), ahead=None))
+        else:  # NumPy holds a small array in a tenth of the memory
+            track = track._replace(states=jax.tree.map(_on_host, track.states), ahead=None)
+        return track._replace(open=still_open), Played.joined([*parts, part])
 
     def ready_for(self, rows: Rows, setting: Setting) -> "Track":
         """With its open rows settled at no cost, if these further `rows` would settle them."""
@@ -200,6 +205,10 @@ class Track(NamedTuple):
         )
         track = self._replace(position=position, pooled=pooled, pasts=pasts)
         return track, heard, ~has_gap | (gaps > 2 * lags + _SPARE_GAPS)
+
+
+def _on_host(leaf: Any) -> Any:
+    return np.array(leaf) if isinstance(leaf.dtype, np.dtype) else leaf  # which is a JAX key
 
 
 def _times(rows: Rows, setting: Setting) -> Places:
