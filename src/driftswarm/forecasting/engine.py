@@ -17,6 +17,7 @@ from driftswarm.backend.hints import in_one_kernel, materialised, take_row
 from driftswarm.core.component import PyTree, static
 from driftswarm.core.host import return_freed_memory
 from driftswarm.core.means import Floats, Places
+from driftswarm.core.tables import holds_users_code, to_plain
 from driftswarm.core.tracing import only_if
 from driftswarm.predictors.committee.committee import Committee, brief_of, shown, stages_of
 from driftswarm.predictors.committee.member import Brief, Stage
@@ -105,9 +106,12 @@ class Engine:
         brief = brief_of(committee, None, columns)._replace(level=float(committee.level))
         self._programs = []
         for stage in stages_of(committee, columns):
-            # A user's code may have changed since it was last traced.
-            make = _program.__wrapped__ if isinstance(stage.members[0], Guest) else _program
-            self._programs.append(make(stage, self.fields, brief))
+            guests = [each.predictor for each in stage.members if isinstance(each, Guest)]
+            if holds_users_code(guests):  # which may have changed since it was last traced
+                with traced_afresh():
+                    self._programs.append(_program.__wrapped__(stage, self.fields, brief, ""))
+            else:
+                self._programs.append(_program(stage, self.fields, brief, repr(to_plain(guests))))
             self.fields = self._programs[-1].said
         self.first = tuple(each.first for each in self._programs)
         """The states before any row."""
@@ -182,8 +186,9 @@ def _chunks(records: int, learned: Places, lessons: Places, y: Floats) -> Iterat
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
-def _program(stage: Stage, heard: Fields, brief: Brief) -> _Program:
-    task, is_guest = Task(features=2, params=(), clean=True), isinstance(stage.members[0], Guest)
+def _program(stage: Stage, heard: Fields, brief: Brief, _settings: str) -> _Program:
+    """A guest is known by its `_settings`, since any arrays that it holds have no hash."""
+    task = Task(features=2, params=(), clean=True)
     fusing = None if stage.calls_libraries else one_kernel_options()
     scheduled = _Scheduled(stage=stage, heard=heard, said=heard, brief=brief)
 
@@ -209,7 +214,6 @@ def _program(stage: Stage, heard: Fields, brief: Brief) -> _Program:
     with (
         _on_the_cpu(),
         variants_for("cpu"),
-        traced_afresh() if is_guest else contextlib.nullcontext(),
     ):
         first = jax.jit(start, compiler_options=_QUICKLY)()
         added = jax.eval_shape(stage.says, first, heard.of(np.zeros(heard.width)))

@@ -99,12 +99,12 @@ class Mutants:
         return working_numbers(_SWARM_ON_ERRORS).learn(state, materialised(seen))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Guest:
     """A user's predictor, in standard units. It says the `view` of its name, with no bounds yet."""
 
     name: str
-    predictor: Predictor
+    predictor: Predictor = dataclasses.field(compare=False)
     has_labels: bool
 
     @property
