@@ -130,6 +130,15 @@ def test_each_series_gets_the_predictions_that_it_would_get_alone(tmp_path):
     )
 
 
+def test_series_too_short_for_an_interval_still_get_a_report(tmp_path):
+    found = ds.replay(still().assign(s=np.arange(600) // 3), "y", series="s", out=tmp_path)
+    assert (found.coverage, len(found.series), (tmp_path / "loss.png").exists()) == (
+        None,
+        200,
+        True,
+    )
+
+
 def test_too_many_series_and_a_row_with_none_are_refused(monkeypatch):
     data = stores()
     with pytest.raises(ds.StudyError, match="Row 8 names no series in 'store'"):

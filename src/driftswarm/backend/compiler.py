@@ -16,6 +16,9 @@ LONGEST_CHUNK = 64
 CACHE_BYTES = 32_000 if FUSES_LOOPS else 800_000
 CHUNK_MULTIPLE = 4  # so that a swarm draws its mutations in whole tiles
 
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
+"""For a program that runs only once, and so should compile quickly."""
+
 # Blocks already fill every core.
 _SKIPPED_PASSES = ["cpu-parallel-task-assigner"]
 if not FUSES_LOOPS:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftswarm.backend.compiler import cpu_options, one_kernel_options
+from driftswarm.backend.compiler import UNOPTIMISED, cpu_options, one_kernel_options
 from driftswarm.backend.devices import variants_for
 from driftswarm.backend.hints import in_one_kernel, materialised, take_row
 from driftswarm.core.component import PyTree, static
@@ -77,9 +77,8 @@ class _Scheduled(Predictor):
         corner = x[0], jnp.int32(self.heard.width)
         records = jax.lax.dynamic_update_slice(state[1], self.predict(state, x)[None], corner)
         lesson = self.said.of(materialised(take_row(records, x[1])))
-        return only_if(
-            ~jnp.isnan(y), lambda own: self.stage.taught(own, lesson, y), state[0]
-        ), records
+        later = only_if(~jnp.isnan(y), lambda own: self.stage.taught(own, lesson, y), state[0])
+        return later, records
 
 
 class _Program(NamedTuple):
@@ -146,8 +145,9 @@ class Engine:
 
         ahead = [helper.submit(play, 0, chunk) for chunk in chunks] if helper else []
         for number, chunk in enumerate(chunks):
-            ahead[number].result() if ahead else play(0, chunk)
-            for stage in range(1, len(states)):
+            if ahead:
+                ahead[number].result()
+            for stage in range(1 if ahead else 0, len(states)):
                 play(stage, chunk)
         return tuple(states)
 
@@ -211,11 +211,8 @@ def _program(stage: Stage, heard: Fields, brief: Brief, _settings: str) -> _Prog
 
         return in_one_kernel(loop, state, buffer) if fusing else loop(state, buffer)
 
-    with (
-        _on_the_cpu(),
-        variants_for("cpu"),
-    ):
-        first = jax.jit(start, compiler_options=_QUICKLY)()
+    with _on_the_cpu(), variants_for("cpu"):
+        first = jax.jit(start, compiler_options=UNOPTIMISED)()
         added = jax.eval_shape(stage.says, first, heard.of(np.zeros(heard.width)))
         said = heard.then({name: each.shape for name, each in added.items()})
         rounds = np.zeros((CHUNK, 2), np.int32), np.zeros(CHUNK), np.int32(0)
@@ -228,9 +225,6 @@ def _program(stage: Stage, heard: Fields, brief: Brief, _settings: str) -> _Prog
     pool.submit(return_freed_memory)  # the compiler leaves hundreds of megabytes
     pool.shutdown(wait=False)
     return _Program(heard.width, said, first, compiled.result)
-
-
-_QUICKLY = {"xla_backend_optimization_level": 0}
 
 
 @contextlib.contextmanager

@@ -53,7 +53,7 @@ def confirmed(
         # Errors that are shared within a time, or last into the next, are less evidence.
         sums = np.bincount(times[start:end] - times[start], errors)
         memory = np.clip(sums[1:] @ sums[:-1] / (sums @ sums + 1e-12), 0, 0.9)
-        noise = max(errors @ errors, sums @ sums, 1e-12) / spare
+        noise = float(max(errors @ errors, sums @ sums, 1e-12)) / spare
         return fit, inverse * noise * (1 + memory) / (1 - memory), noise
 
     def evidence(change: int, ends: list[int]) -> float:

@@ -25,12 +25,8 @@ _FEWEST_ROWS = 10
 
 def judged(stream: Stream, history: History, warm_up: float) -> Replay:
     """Score the `history` of a `stream`, and give the verdict."""
-    memory, rows, columns, order = (
-        history.memory,
-        history.rows,
-        history.played.columns,
-        stream.order,
-    )
+    memory, rows, order = history.memory, history.rows, stream.order
+    columns = history.played.columns
     is_separate, has_classes = memory.schema.is_separate, stream.classes is not None
     # Series that have no time are set side by side, each from its own start.
     times = columns["ordinal"].astype(np.intp) if is_separate and not order.time else order.times
@@ -54,11 +50,10 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
     scores = Scores(made, rows.y[kept], times[kept], has_classes)
     verdict = scores.verdict(stream.has_wild_values, bool(len(order.seams)))
     summary = scores.summary(roles, verdict.baseline).assign(target=stream.target)
-    covered = (
-        None
-        if has_classes
-        else table["target"].between(table["auto_low"], table["auto_high"]).to_numpy()[kept]
-    )
+    covered = pd.Series(np.full(len(kept), np.nan))
+    if not has_classes:  # a model's first rows have no interval
+        low, high = (columns[name][kept] for name in INTERVAL)
+        covered = pd.Series(scores.y).between(low, high).astype(float).mask(np.isnan(low))
     series = None
     if is_separate:
         main = [name for name in roles if name not in several]
@@ -95,7 +90,7 @@ def judged(stream: Stream, history: History, warm_up: float) -> Replay:
         predictions=table,
         upcoming=_upcoming(history, table),
         level=float(memory.committee.level),
-        coverage=None if covered is None else float(covered.mean()),
+        coverage=float(covered.mean()) if covered.count() else None,
         series=series,
         coefficients=coefficients,
         spreads=spreads,

@@ -34,7 +34,7 @@ class Replay:
             `auto_high`. Classes have chances, and no interval.
         upcoming: The same for the last rows, which have no target yet, with their `time`.
         level: The share of the targets that the intervals aim to cover.
-        coverage: The share of the scored targets that they did cover.
+        coverage: The share of the scored targets that they did cover, or None if there are none.
         series: If each series has its own model, a row for each: how many rows were `scored`, its
             `verdict`, which predictor to `use`, each predictor's loss, and the `coverage`.
         coefficients: The filter swarm's slope on each feature, at up to 2,000 rows, or 50 of each

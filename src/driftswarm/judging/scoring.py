@@ -81,7 +81,7 @@ class Scores:
             verdict, count = scores.verdict(False, False), len(scores.y)
             found[name] = {"scored": count, "verdict": verdict.outcome, "use": verdict.use}
             found[name] |= {n: scores.by_time[n].sum() / count for n in names}
-            found[name] |= {} if covered is None else {"coverage": covered[own].mean()}
+            found[name] |= {} if self.has_classes else {"coverage": covered.iloc[own].mean()}
         table = pd.DataFrame.from_dict(found, "index")
         return (
             table[["scored", "verdict", "use", *table.columns.drop(["scored", "verdict", "use"])]]

@@ -39,7 +39,7 @@ def render(replay: Replay) -> dict[str, bytes]:
     )
     files |= {} if replay.series is None else {SERIES: as_csv(replay.series)}
     for name, (caption, draw) in _CHARTS.items():
-        if replay.classes and name in _OF_INTERVALS:
+        if replay.coverage is None and name in _OF_INTERVALS:
             continue
         figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
         draw(replay, figure.add_subplot())

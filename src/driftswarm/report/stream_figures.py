@@ -233,8 +233,8 @@ def _numbered(replay: Replay) -> pd.DataFrame:
 
 
 def _with_intervals(replay: Replay) -> pd.DataFrame:
-    if replay.classes:
-        raise StudyError("The target is a class, so its predictions are chances with no interval.")
+    if replay.coverage is None:
+        raise StudyError("There are no intervals: the target is a class, or the series are tiny.")
     table = _numbered(replay)
     return table[
         table.columns.intersection(["series", "target", "scored", "auto", "auto_low", "auto_high"])
