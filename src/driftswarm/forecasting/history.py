@@ -36,7 +36,7 @@ class History(NamedTuple):
     def afresh(memory: Memory, stream: Stream, done: Progress) -> "History":
         """Play every row on a `memory` that is blank."""
         schema, rows = memory.schema.rows_of(stream)
-        return _completed(dataclasses.replace(memory, schema=schema), rows, None, done)
+        return _completed(dataclasses.replace(memory, schema=schema), rows, rows, None, done)
 
     @staticmethod
     def resumed(
@@ -65,7 +65,7 @@ class History(NamedTuple):
         del arrays, ledger  # which are as large as the data
         known = int(np.sum(places >= 0))
         note = f"{known:,} rows were played before, and the other {len(rows.y) - known:,} now."
-        return _completed(memory, rows, before, done)._replace(notes=[note])
+        return _completed(memory, rows, left, before, done)._replace(notes=[note])
 
     def write(self, warm_up: float, stream: BinaryIO) -> None:
         """Write the file that `resumed` reads."""
@@ -77,12 +77,14 @@ class History(NamedTuple):
         archive.write(settings | {"warm_up": float(warm_up)}, arrays, stream)
 
 
-def _completed(memory: Memory, rows: Rows, before: Played | None, done: Progress) -> History:
-    """Paths thin out by halves as rows are added, so those that were kept are always enough."""
+def _completed(
+    memory: Memory, rows: Rows, left: Rows, before: Played | None, done: Progress
+) -> History:
+    """Play those of the `rows` that are `left`, and join them to what was found `before`."""
+    # Paths thin out by halves as rows are added, so those that were kept are always enough.
     lengths = pd.Series(rows.series).value_counts() if memory.schema.is_separate else [len(rows.y)]
     points = max(_PATH_POINTS // len(lengths), _FEWEST_POINTS)
     every = 1 << ((int(max(lengths)) - 1) // points).bit_length()
-    left = rows if before is None else rows.take(~np.isin(rows.number, before.numbers))
     groups = {name: left.take(own) for name, own in groups_of(left, memory.schema).items()}
     memory, played = play(memory, groups, every, done)
     played = Played.joined([played] if before is None else [before, played]).of(rows.number)

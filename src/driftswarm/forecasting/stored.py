@@ -49,7 +49,7 @@ def contents(memory: Memory) -> tuple[dict[str, Any], Arrays]:
     settings["series"] = {name: list(track.pasts) for name, track in memory.tracks.items()}
     leaves = zip(*(jax.tree.leaves(track.states) for track in tracks), strict=True)
     arrays = {
-        name: np.stack([np.asarray(_plain(leaf)) for leaf in own])
+        name: _plainly_stacked(own)
         for name, own in zip(_state_names(memory.engine), leaves, strict=True)
     }
     for part in _PARTS:
@@ -108,7 +108,7 @@ def schema_of(settings: Mapping[str, Any]) -> Schema:
 
 def stacked(*leaves: Any) -> Any:
     """Leaves of states on a new first axis. They stay in NumPy, which keeps float64."""
-    return _typed(np.stack([np.asarray(_plain(leaf)) for leaf in leaves]), leaves[0])
+    return _typed(_plainly_stacked(leaves), leaves[0])
 
 
 def _described(predictor: Predictor) -> dict[str, Any]:
@@ -160,6 +160,10 @@ def _is_key(leaf: Any) -> bool:
 
 def _plain(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _plainly_stacked(leaves: Sequence[Any]) -> Any:
+    return np.stack([np.asarray(_plain(leaf)) for leaf in leaves])
 
 
 def _typed(array: Any, like: Any) -> Any:
